@@ -1,0 +1,59 @@
+"""A visual debugger for PyTorch data pipelines: did every example arrive as often as intended?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from dataviz.analysis.finding import Finding
+    from dataviz.api import audit, compare, explore, load
+    from dataviz.capture.recording import record
+    from dataviz.errors import DatavizError, RecordingWarning
+    from dataviz.loader.exact import ExactLoader
+    from dataviz.loader.mixing import mix
+    from dataviz.loader.opening import source
+    from dataviz.result import Audit, Comparison
+
+# Names load on first use, so that a worker never imports plotly and reading a trace never imports torch.
+_HOMES = {
+    "Audit": "result",
+    "Comparison": "result",
+    "DatavizError": "errors",
+    "ExactLoader": "loader.exact",
+    "Finding": "analysis.finding",
+    "RecordingWarning": "errors",
+    "audit": "api",
+    "compare": "api",
+    "explore": "api",
+    "load": "api",
+    "mix": "loader.mixing",
+    "record": "capture.recording",
+    "source": "loader.opening",
+}
+
+__all__ = [
+    "Audit",
+    "Comparison",
+    "DatavizError",
+    "ExactLoader",
+    "Finding",
+    "RecordingWarning",
+    "audit",
+    "compare",
+    "explore",
+    "load",
+    "mix",
+    "record",
+    "source",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dataviz' has no attribute {name!r}")
+    return getattr(import_module(f"dataviz.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

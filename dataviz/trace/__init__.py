@@ -1,0 +1,1 @@
+"""The versioned on-disk format, specified in docs/trace-format.md."""

@@ -1,0 +1,57 @@
+"""Columns to bytes. This runs for every batch of a training job, so it keeps to C-speed builtins."""
+
+import struct
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from dataviz.trace.format import Codec
+from dataviz.trace.ids import as_id, tag
+
+Encoded = tuple[int, bytes]
+
+_ABSENT: Encoded = (Codec.ABSENT, b"")
+_SAME_AS_ROW: Encoded = (Codec.SAME_AS_ROW, b"")
+_INT32, _INT64 = int(Codec.INT32), int(Codec.INT64)
+_pack_int64 = struct.Struct("<q").pack
+
+
+def encode_ints(values: Sequence[int] | int | None) -> Encoded:
+    """Encode a column of integers. A lone integer stands for a column that holds nothing else."""
+    if values is None:
+        return _ABSENT
+    if isinstance(values, int):
+        return Codec.CONSTANT, _pack_int64(values)
+    count = len(values)
+    if count > 2:
+        first, last = values[0], values[-1]
+        if first == last and values.count(first) == count:
+            return Codec.CONSTANT, _pack_int64(first)
+        if last - first == count - 1 and values == list(range(first, last + 1)):
+            return Codec.CONSECUTIVE, _pack_int64(first)
+    try:
+        return _INT32, struct.pack(f"<{count}i", *values)
+    except struct.error:
+        return _INT64, struct.pack(f"<{count}q", *values)
+
+
+def encode_ids(ids: Sequence[Any] | None, rows: Sequence[int] | None = None) -> Encoded:
+    """Encode ids in the narrowest form that keeps their type. Raises TypeError for what is no id."""
+    if not ids:
+        return _ABSENT
+    types = set(map(type, ids))
+    if types != {int} and types != {str}:
+        ids = [as_id(value) for value in ids]
+        types = set(map(type, ids))
+    with suppress(struct.error, UnicodeEncodeError):  # wider than 64 bits, or not Unicode
+        if types == {int}:
+            return _SAME_AS_ROW if ids == rows else encode_ints(ids)
+        if types == {str}:
+            return Codec.TEXT, _join(list(map(str.encode, ids)))
+    if types == {bytes}:
+        return Codec.BYTES, _join(ids)
+    return Codec.TAGGED, _join([tag(value).encode() for value in ids])
+
+
+def _join(values: Sequence[bytes]) -> bytes:
+    return struct.pack(f"<{len(values)}I", *map(len, values)) + b"".join(values)

@@ -1,0 +1,98 @@
+"""The files of a trace. Processes share the folder but never a file, so they need no locks."""
+
+import hashlib
+import json
+import os
+import re
+import secrets
+from pathlib import Path
+from typing import Any
+
+from dataviz.errors import DatavizError
+from dataviz.trace.format import VERSION
+
+MANIFEST = "dataviz-trace.json"
+MAIN_LOG = "main.log"
+WORKER_LOGS = "worker-*.log"
+CLOSED = "closed"
+
+
+def create(folder: Path) -> None:
+    """Make `folder` a trace, or join the one that is there."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if (folder / MANIFEST).exists():
+        verify(folder)
+    else:
+        _publish(folder / MANIFEST, json.dumps({"format": "dataviz-trace", "version": VERSION}))
+
+
+def verify(folder: Path) -> None:
+    remedy = "Pass the folder that was given to dv.record(...), or to dv.audit(path=...)."
+    if not folder.is_dir():
+        raise DatavizError(f"{folder} {'is a file' if folder.exists() else 'does not exist'}. {remedy}")
+    if not (folder / MANIFEST).is_file():
+        near = [*folder.glob(f"*/{MANIFEST}"), *folder.resolve().parent.glob(MANIFEST)]
+        hint = f" Did you mean {near[0].parent}?" if near else ""
+        raise DatavizError(f"{folder} is not a dataviz trace: it has no {MANIFEST}. {remedy}{hint}")
+    manifest = _read_json(folder / MANIFEST)
+    version = manifest.get("version") if isinstance(manifest, dict) else None
+    if not isinstance(version, int):
+        raise DatavizError(f"{folder / MANIFEST} names no format version. Copy the trace again.")
+    require_known_version(version, folder)
+
+
+def require_known_version(version: int, path: Path) -> None:
+    if version > VERSION:
+        raise DatavizError(
+            f"{path} is in trace format {version}, and this dataviz reads formats up to {VERSION}. "
+            "Upgrade dataviz to open it."
+        )
+
+
+def new_rank_folder(folder: Path, rank: int) -> Path:
+    path = folder / f"rank-{rank}-{secrets.token_hex(6)}"
+    path.mkdir()
+    return path
+
+
+def new_worker_log(rank_folder: Path, worker: int) -> Path:
+    return rank_folder / f"worker-{worker}-{secrets.token_hex(6)}.log"
+
+
+def rank_folders(folder: Path) -> list[Path]:
+    logs = sorted(folder.glob(f"rank-*/{MAIN_LOG}"))
+    return [log.parent for log in logs if not log.parent.is_symlink()]
+
+
+def write_catalog(folder: Path, catalog: Any) -> str:
+    """Store a list of shards under its own hash, so that 512 ranks that agree on it store it once."""
+    text = json.dumps(catalog)
+    name = hashlib.sha256(text.encode()).hexdigest()[:24]
+    path = folder / f"catalog-{name}.json"
+    if not path.exists():
+        _publish(path, text)
+    return name
+
+
+def read_catalog(folder: Path, name: str) -> Any:
+    if not re.fullmatch("[0-9a-f]+", name):
+        raise DatavizError(f"{folder} is damaged: {name!r} is no name of a catalog. Copy the trace again.")
+    return _read_json(folder / f"catalog-{name}.json")
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        if path.is_symlink():
+            raise OSError("it is a link")
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise DatavizError(f"{path} cannot be read ({error}). Copy the whole trace again.") from None
+
+
+def _publish(path: Path, text: str) -> None:
+    draft = path.with_name(f".{secrets.token_hex(6)}.tmp")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
