@@ -1,0 +1,10 @@
+"""Argument checks."""
+
+from numbers import Integral
+from typing import Any
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name}={value!r} must be a whole number, {least} or more.")
+    return int(value)

@@ -1,0 +1,48 @@
+"""Which positions of an epoch each rank takes at each step. Workers and shards play no part in it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Tail = Literal["keep", "drop", "pad"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    examples: int
+    global_batch_size: int
+    world_size: int
+    tail: Tail
+
+    def __post_init__(self) -> None:
+        if self.tail not in ("keep", "drop", "pad"):
+            raise ValueError(f'tail={self.tail!r} is not one of "keep", "drop" and "pad".')
+        if self.global_batch_size % self.world_size:
+            raise ValueError(
+                f"{self.world_size} ranks cannot share global_batch_size={self.global_batch_size} evenly. "
+                f"Use a multiple of {self.world_size}, or give batch_size, which is per rank."
+            )
+        if self.tail == "keep" and self.examples < self.steps * self.world_size:
+            raise ValueError(
+                f'tail="keep" is impossible: {self.examples} examples cannot give each of {self.world_size} '
+                f"ranks a batch at each of {self.steps} steps. "
+                'Use tail="drop" to leave the remainder out, or tail="pad" to fill it with repeats.'
+            )
+
+    @property
+    def steps(self) -> int:
+        full, remainder = divmod(self.examples, self.global_batch_size)
+        return full + (remainder > 0 and self.tail != "drop")
+
+    def positions(self, step: int, rank: int) -> range:
+        """Positions from `examples` up are padding."""
+        start, stop = self._boundary(step), self._boundary(step + 1)
+        share, extra = divmod(stop - start, self.world_size)
+        first = start + rank * share + min(rank, extra)
+        return range(first, first + share + (rank < extra))
+
+    def _boundary(self, step: int) -> int:
+        position = step * self.global_batch_size
+        if self.tail != "keep":
+            return position
+        # A last step with fewer examples than ranks borrows from the step before it.
+        return min(position, self.examples - (self.steps - step) * self.world_size)
