@@ -15,6 +15,7 @@ MANIFEST = "dataviz-trace.json"
 MAIN_LOG = "main.log"
 WORKER_LOGS = "worker-*.log"
 CLOSED = "closed"
+FAILURE = "failure.json"
 
 
 def create(folder: Path) -> None:
@@ -59,9 +60,18 @@ def new_worker_log(rank_folder: Path, worker: int) -> Path:
     return rank_folder / f"worker-{worker}-{secrets.token_hex(6)}.log"
 
 
-def rank_folders(folder: Path) -> list[Path]:
-    logs = sorted(folder.glob(f"rank-*/{MAIN_LOG}"))
+def rank_folders(folder: Path, rank: int | str = "*") -> list[Path]:
+    logs = sorted(folder.glob(f"rank-{rank}-*/{MAIN_LOG}"))
     return [log.parent for log in logs if not log.parent.is_symlink()]
+
+
+def write_failure(rank_folder: Path, failure: dict[str, Any]) -> None:
+    """Say how a rank of a dry run ended. Its log cannot: the rank may be dead, and the log torn."""
+    _publish(rank_folder / FAILURE, json.dumps(failure))
+
+
+def read_failure(rank_folder: Path) -> Any:
+    return _read_json(rank_folder / FAILURE) if (rank_folder / FAILURE).exists() else None
 
 
 def write_catalog(folder: Path, catalog: Any) -> str:

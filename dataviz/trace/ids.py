@@ -6,7 +6,7 @@ import os
 import uuid
 from typing import Any, Literal, TypeAlias
 
-Id: TypeAlias = "int | str | bytes | float | tuple[Id, ...]"
+Id: TypeAlias = int | str | bytes | float | tuple[Any, ...]
 IdType: TypeAlias = Literal["int", "text", "bytes", "tagged"]
 
 

@@ -29,7 +29,7 @@ class LogWriter:
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
         self._release = weakref.finalize(self, os.close, self._fd)
         self._release.atexit = False
-        self._open = True
+        self.closed = False
         self._write(FILE_HEADER.pack(MAGIC, VERSION))
 
     def fact(self, fact: str, /, **fields: Any) -> None:
@@ -63,18 +63,18 @@ class LogWriter:
         )
 
     def close(self) -> None:
-        self._open = False
+        self.closed = True
         self._release()
 
     def _frame(self, body: bytes) -> None:
         self._write(FRAME_PREFIX.pack(len(body), crc32(body)) + body)
 
     def _write(self, data: bytes) -> None:
-        if not self._open:
+        if self.closed:
             return
         try:
             if os.write(self._fd, data) != len(data):
                 raise OSError("a write was cut short; the disk may be full")
         except OSError:
-            self._open = False  # readers stop at a torn frame, so nothing may follow one
+            self.closed = True  # readers stop at a torn frame, so nothing may follow one
             raise

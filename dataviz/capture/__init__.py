@@ -1,0 +1,1 @@
+"""Watch real loaders and write what they do to a trace."""

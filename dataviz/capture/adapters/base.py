@@ -1,0 +1,50 @@
+"""What an adapter can tell the recorder."""
+
+from collections.abc import Iterator
+from typing import Any, TypedDict
+
+from dataviz.capture.journal import NO_ORIGINS, Journal, Origins
+from dataviz.trace.writer import PassId
+
+
+class Shard(TypedDict):
+    token: str  # the same in every process that reads the same shard
+    name: str | None
+    rows: int | None
+
+
+class Adapter:
+    """For a stream about which nothing is known. Subclasses say where examples come from.
+
+    An adapter is made in the main process and travels to the workers, where each pass gets a copy.
+    """
+
+    # Whether a shard and a row will identify every example, so that no content needs hashing.
+    positions_suffice = False
+
+    def catalog(self, dataset: Any) -> list[list[Shard]]:
+        """The shards of each source, in order."""
+        return []
+
+    def refine(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings
+
+    def declare(self, journal: Journal, pass_id: PassId) -> None:
+        """Log, in the main process, what is decided before a pass begins."""
+
+    def start(self, dataset: Any, journal: Journal, pass_id: PassId) -> None:
+        """Begin a pass, in the process that fetches."""
+
+    def begin_fetch(self) -> Any:
+        """Return whatever `end_fetch` needs. Neither may raise."""
+
+    def end_fetch(self, token: Any) -> None:
+        pass
+
+    def origins(self, index: Any, batched: bool) -> Origins:
+        """Where the examples of the fetch that just ended came from."""
+        return NO_ORIGINS
+
+    def undropped(self, dataset: Any, journal: Journal) -> Iterator[tuple[list[Any], Origins]]:
+        """Read again with the pipeline's own remainders kept, to show what they would have become."""
+        return iter(())

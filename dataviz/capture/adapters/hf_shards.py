@@ -1,0 +1,70 @@
+"""Find and name the shards under a Hugging Face stream."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any
+
+from dataviz.capture.adapters.base import Shard
+from dataviz.capture.content import digest
+
+ORDER = "_dataviz_order"  # on a leaf: its shards' tokens, before any shuffle or split
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/]*@|\?[^:]*")
+_PATH = re.compile(r"\S{0,1000}(/[^/\n]{1,255}|\.\w{1,10})")
+
+
+def children(node: Any) -> list[Any]:
+    return [node.ex_iterable] if hasattr(node, "ex_iterable") else list(getattr(node, "ex_iterables", ()))
+
+
+def nodes(node: Any) -> Iterator[Any]:
+    yield node
+    for child in children(node):
+        yield from nodes(child)
+
+
+def reader_of(node: Any) -> str | None:
+    """The attribute with which a leaf reads a shard, or None for any other node."""
+    return next((name for name in ("generate_tables_fn", "generate_examples_fn") if name in vars(node)), None)
+
+
+def leaves(dataset: Any) -> list[Any]:
+    return [node for node in nodes(dataset._ex_iterable) if reader_of(node)]
+
+
+def holds_stored_rows(leaf: Any) -> bool:
+    """Whether a shard means the same rows in every process. A user's generator may yield anything."""
+    reader = getattr(leaf, str(reader_of(leaf)))
+    module = type(reader.__self__).__module__ if hasattr(reader, "__self__") else reader.__module__
+    return str(module).startswith("datasets.") and "generator" not in module
+
+
+def shards_of(leaf: Any) -> list[Shard]:
+    lists = {name: values for name, values in leaf.kwargs.items() if isinstance(values, list)}
+    return [
+        describe_shard({**leaf.kwargs, **{name: values[n : n + 1] for name, values in lists.items()}})
+        for n in range(leaf.num_shards)
+    ]
+
+
+def describe_shard(arguments: dict[str, Any]) -> Shard:
+    """`arguments` are those with which a leaf reads one shard: each list among them holds one item."""
+    items = [values[0] for values in arguments.values() if isinstance(values, list) and values]
+    shared = [value for value in arguments.values() if isinstance(value, str | int)]
+    table = next((item for item in items if hasattr(item, "_fingerprint")), None)
+    paths = [str(item) for item in items if isinstance(item, str | PurePath) and _PATH.fullmatch(str(item))]
+    return Shard(
+        token=f"{digest([*map(_essence, items), *shared]):x}",
+        name=_CREDENTIALS.sub("", paths[0]) if paths else None,
+        rows=None if table is None else len(table),
+    )
+
+
+def _essence(item: Any) -> Any:
+    if hasattr(item, "_fingerprint"):
+        return item._fingerprint
+    try:
+        return digest(str.__str__(item) if isinstance(item, str) else item)
+    except TypeError:
+        return None

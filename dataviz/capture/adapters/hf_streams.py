@@ -1,0 +1,87 @@
+"""Hugging Face streams."""
+
+from collections.abc import Iterator
+from copy import copy
+from itertools import islice
+from typing import Any
+
+from dataviz.capture.adapters import hf_lineage, hf_shards, hf_stages
+from dataviz.capture.adapters.base import Adapter, Shard
+from dataviz.capture.journal import Journal, Origins
+from dataviz.trace.writer import PassId
+
+_NAMED_AT_ONCE = 64
+
+
+class StreamAdapter(Adapter):
+    def __init__(self, dataset: Any) -> None:
+        nodes = list(hf_shards.nodes(dataset._ex_iterable))
+        names = {type(node).__name__ for node in nodes}
+        # A batched map may reorder or merge its rows unseen.
+        regroups = any(getattr(node, "batched", False) for node in nodes)
+        followed = all(map(hf_stages.is_followed, nodes))
+        stored = followed and all(map(hf_shards.holds_stored_rows, hf_shards.leaves(dataset)))
+        self.positions_suffice = stored and not regroups
+        self._settings = {
+            "origins": "inferred" if regroups else "exact",
+            "positions": "global" if stored else None,
+            "every_row_due": followed and not names & {"SkipExamplesIterable", "TakeExamplesIterable"},
+            "shuffle": "BufferShuffledExamplesIterable" in names,
+            "replacement": "RepeatExamplesIterable" in names,
+        }
+
+    def catalog(self, dataset: Any) -> list[list[Shard]]:
+        catalog = []
+        for leaf in hf_shards.leaves(dataset):
+            order = {token: n for n, token in enumerate(vars(leaf).get(hf_shards.ORDER, ()))}
+            catalog.append(sorted(hf_shards.shards_of(leaf), key=lambda shard: order.get(shard["token"], 0)))
+        return catalog
+
+    def refine(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return {**settings, **self._settings}
+
+    def start(self, dataset: Any, journal: Journal, pass_id: PassId | None) -> None:
+        hf_lineage.install()  # a spawned worker starts with no hooks
+        self._trail = hf_stages.Trail(journal, pass_id)
+        self._unmarked = hf_shards.leaves(dataset)
+
+    def begin_fetch(self) -> Any:
+        # At the first fetch, since two iterators may be made over one dataset before either is used.
+        hf_lineage.mark(self._unmarked, self._trail)
+        self._unmarked = []
+        self._collector = hf_stages.Collector()
+        return hf_lineage.listen(self._collector)
+
+    def end_fetch(self, token: Any) -> None:
+        hf_lineage.listen(token)
+
+    def origins(self, index: Any, batched: bool) -> Origins:
+        return hf_stages.unpack(self._collector.pending)
+
+    def undropped(self, dataset: Any, journal: Journal) -> Iterator[tuple[list[Any], Origins]]:
+        if not any(getattr(node, "drop_last_batch", False) for node in hf_shards.nodes(dataset._ex_iterable)):
+            return
+        whole = copy(dataset)
+        whole._ex_iterable = _keeping_remainders(dataset._ex_iterable)
+        self.start(whole, journal, pass_id=None)
+        stream = iter(whole)
+        while True:
+            token = self.begin_fetch()
+            try:
+                examples = list(islice(stream, _NAMED_AT_ONCE))
+            finally:
+                self.end_fetch(token)
+            if not examples or len(examples) != len(self._collector.pending):
+                return
+            yield examples, self.origins(None, True)
+
+
+def _keeping_remainders(node: Any) -> Any:
+    node = copy(node)
+    if hasattr(node, "drop_last_batch"):
+        node.drop_last_batch = False
+    if hasattr(node, "ex_iterable"):
+        node.ex_iterable = _keeping_remainders(node.ex_iterable)
+    if hasattr(node, "ex_iterables"):
+        node.ex_iterables = [_keeping_remainders(child) for child in node.ex_iterables]
+    return node

@@ -1,0 +1,172 @@
+"""Record batches where they are assembled: in a worker, or in the main process if there is none."""
+
+import os
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+from time import time_ns
+from typing import Any
+
+import cloudpickle
+from torch.utils.data import get_worker_info
+
+from dataviz.capture.adapters.base import Adapter
+from dataviz.capture.content import content_id
+from dataviz.capture.keys import Key, explain_bad_key, ids_of_examples, ids_of_item
+from dataviz.capture.journal import Journal, Origins, Stage, describe_failure, warn
+from dataviz.errors import DatavizError
+from dataviz.trace import folder
+from dataviz.trace.format import Kind
+from dataviz.trace.writer import PassId
+
+Collate = Callable[[Any], Any]
+
+
+@dataclass
+class Ticket:
+    """Stands in for an iterator's collate_fn, which torch hands to every worker under any start method.
+
+    So neither the loader nor its dataset is touched.
+    """
+
+    collate: Collate
+    rank_folder: Path
+    iterator: int
+    key: Key | None
+    adapter: Adapter
+    strict: bool  # a bad key stops a dry run, but never a job
+    on_arrival: Callable[[], None]  # hooks a worker that was spawned, not forked
+    journal: Journal | None = None  # the main process's own, if it does the fetching
+    rounds: int = 0
+    latest_fetch: int = -1
+
+    def __call__(self, data: Any) -> Any:
+        return self.collate(data)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "key": cloudpickle.dumps(self.key)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, key=cloudpickle.loads(state["key"]))
+        self.on_arrival()
+
+    def start_round(self, dataset: Any, batched: bool) -> Collate:
+        """Return the collate_fn for one pass over `dataset`."""
+        pass_id = (self.iterator, self.rounds)
+        self.rounds += 1
+        self.latest_fetch = -1
+        try:
+            if (self.rank_folder / folder.CLOSED).exists():  # persistent workers outlive a recording
+                return self.collate
+            if self.journal is None and (worker := get_worker_info()):
+                self.journal = Journal(folder.new_worker_log(self.rank_folder, worker.id))
+                self.journal.fact("worker", worker=worker.id, pid=os.getpid())
+            return FetchTap(self, self.journal, pass_id, dataset, batched) if self.journal else self.collate
+        except Exception as error:
+            warn(describe_failure(error))
+            return self.collate
+
+
+class FetchTap:
+    """Sees examples on their way into collate_fn, and logs each fetch."""
+
+    def __init__(
+        self, ticket: Ticket, journal: Journal, pass_id: PassId, dataset: Any, batched: bool
+    ) -> None:
+        self._ticket, self._journal, self._pass_id, self._batched = ticket, journal, pass_id, batched
+        self._adapter = copy(ticket.adapter)
+        self._adapter.start(dataset, journal, pass_id)
+        self._ids: list[Any] | None = None
+        self._count = 0
+
+    def __call__(self, data: Any) -> Any:
+        self._identify(data)
+        return self._ticket.collate(data)
+
+    def fetch(self, original: Callable[[Any, Any], Any], fetcher: Any, index: Any) -> Any:
+        ticket = self._ticket
+        ticket.latest_fetch += 1  # failed fetches count too: the main process sees each as an error
+        started = time_ns()
+        outer = self._adapter.begin_fetch()
+        try:
+            if fetcher.drop_last and hasattr(fetcher, "dataset_iter"):
+                batch = self._fetch_or_discard(original, fetcher, index)
+            else:
+                batch = original(fetcher, index)
+        finally:
+            self._adapter.end_fetch(outer)
+        try:
+            shards, rows = self._origins(index)
+            self._journal.examples(
+                Kind.FETCHED,
+                self._pass_id,
+                ticket.latest_fetch,
+                self._count,
+                shards=shards,
+                rows=rows,
+                ids=self._ids,
+                started=started,
+                ended=time_ns(),
+            )
+        except Exception as error:
+            self._journal.failed(error)
+        return batch
+
+    def _fetch_or_discard(self, original: Callable[[Any, Any], Any], fetcher: Any, index: Any) -> Any:
+        # Only for the fetch: StatefulDataLoader saves the state of the real iterator between fetches.
+        stream = fetcher.dataset_iter
+        fetcher.dataset_iter = witness = _Witness(stream)
+        try:
+            return original(fetcher, index)
+        except StopIteration:
+            if witness.seen:
+                self._identify(witness.seen)
+                self._log_discard(index)
+            raise
+        finally:
+            fetcher.dataset_iter = stream
+
+    def _log_discard(self, index: Any) -> None:
+        stage = Stage(f"DataLoader(batch_size={len(index)}, drop_last=True)", "loader-tail", len(index))
+        try:
+            self._journal.discard(self._pass_id, stage, self._count, self._origins(index), self._ids)
+        except Exception as error:
+            self._journal.failed(error)
+
+    def _origins(self, index: Any) -> Origins:
+        shards, rows = self._adapter.origins(index, self._batched)
+        if rows is not None and self._ids is None:
+            self._count = len(rows)
+        return (shards, rows) if rows is not None and len(rows) == self._count else (None, None)
+
+    def _identify(self, data: Any) -> None:
+        key = self._ticket.key
+        listed = self._batched and isinstance(data, list)
+        examples = data if listed else [data]
+        self._ids, self._count = None, len(examples)
+        if key is not None:
+            try:
+                self._ids = ids_of_examples(data, key) if listed else ids_of_item(data, key)
+                self._count = len(self._ids)
+                return
+            except Exception as error:
+                message = explain_bad_key(key, examples, error)
+                self._journal.problem("key", message, self._ticket.iterator)
+                if self._ticket.strict:
+                    raise DatavizError(message) from error
+        if not self._adapter.positions_suffice:
+            try:
+                self._ids = list(map(content_id, examples))
+            except Exception as error:
+                self._journal.failed(error)
+
+
+class _Witness:
+    def __init__(self, stream: Iterator[Any]) -> None:
+        self._stream = stream
+        self.seen: list[Any] = []
+
+    def __next__(self) -> Any:
+        self.seen.append(next(self._stream))
+        return self.seen[-1]

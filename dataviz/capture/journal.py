@@ -1,0 +1,83 @@
+"""One process's log, as the hooks use it: it numbers shards and stages, and never ends a job."""
+
+import sys
+import threading
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from dataviz.errors import RecordingWarning
+from dataviz.trace.format import Kind
+from dataviz.trace.writer import LogWriter, PassId
+
+# Each example's shard, or one shard for all, and each one's row.
+Origins = tuple[Sequence[int] | int | None, Sequence[int] | None]
+NO_ORIGINS: Origins = (None, None)
+
+Topic = Literal["key", "recording", "unwatched"]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A step of a pipeline that discards examples."""
+
+    label: str  # as the user wrote it
+    role: Literal["map-tail", "loader-tail", "filter"]
+    batch_size: int | None = None
+
+
+class Journal(LogWriter):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.folder = path.parent
+        self._numbers: dict[Any, int] = {}
+        self._problems: set[tuple[str, int | None]] = set()
+        self._lock = threading.Lock()  # streams are prefetched in threads
+
+    def shard(self, source: int, token: str) -> int:
+        return self._declare((source, token), "shard", source=source, token=token)
+
+    def discard(
+        self, pass_id: PassId, stage: Stage, count: int, origins: Origins, ids: Sequence[Any] | None = None
+    ) -> None:
+        number = self._declare(stage, "stage", **vars(stage))
+        self.examples(Kind.DISCARDED, pass_id, number, count, shards=origins[0], rows=origins[1], ids=ids)
+
+    def problem(self, topic: Topic, message: str, iterator: int | None = None) -> None:
+        """Mark the trace, and warn once for the rank and all its workers."""
+        if (topic, iterator) in self._problems:
+            return
+        self._problems.add((topic, iterator))
+        with suppress(OSError):
+            self.fact("problem", topic=topic, message=message, iterator=iterator)
+        try:
+            (self.folder / f"warned-{topic}").touch(exist_ok=False)
+        except FileExistsError:
+            return
+        except OSError:
+            pass
+        warn(message)
+
+    def failed(self, error: Exception) -> None:
+        self.problem("recording", describe_failure(error))
+
+    def _declare(self, thing: Any, fact: str, **fields: Any) -> int:
+        with self._lock:
+            if thing not in self._numbers:
+                self.fact(fact, number=len(self._numbers), **fields)
+                self._numbers[thing] = len(self._numbers)
+            return self._numbers[thing]
+
+
+def describe_failure(error: Exception) -> str:
+    return f"Recording failed ({type(error).__name__}: {error}). The job goes on; its trace is incomplete."
+
+
+def warn(message: str) -> None:
+    try:
+        warnings.warn(f"dataviz: {message}", RecordingWarning, stacklevel=2)
+    except RecordingWarning as escalated:  # by "-W error"
+        print(escalated, file=sys.stderr)

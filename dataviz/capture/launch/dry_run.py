@@ -1,0 +1,157 @@
+"""Run a loader factory on real ranks, and leave a trace."""
+
+import inspect
+import linecache
+import os
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from dataviz.capture.keys import Key, check_key
+from dataviz.capture.launch.client import run_job
+from dataviz.capture.launch.job import Failure, Job
+from dataviz.errors import DatavizError
+from dataviz.trace import folder
+
+MAX_PROCESSES = 256
+
+
+@dataclass(frozen=True)
+class DryRun:
+    factory: Callable[..., Any]
+    world_size: int
+    num_workers: int
+    epochs: int
+    key: Key | None
+    on_epoch: Callable[[Any, int], Any] | None
+    max_steps: int | None
+    timeout: float
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, least in {"world_size": 1, "num_workers": 0, "epochs": 1, "max_steps": 1}.items():
+            value = getattr(self, name)
+            if not (isinstance(value, Integral) and int(value) >= least) and (name, value) != (
+                "max_steps",
+                None,
+            ):
+                raise DatavizError(f"{name}={value!r} must be a whole number, {least} or more.")
+        if (processes := self.world_size * (1 + self.num_workers)) > MAX_PROCESSES:
+            raise DatavizError(
+                f"{self.world_size} ranks with {self.num_workers} workers each are {processes} processes, and "
+                f"a dry run starts at most {MAX_PROCESSES}. Use a smaller layout, or dv.record on the real job."
+            )
+        check_key(self.key)
+        if not callable(self.factory):
+            raise DatavizError(
+                f"Got a {type(self.factory).__name__} where a function is needed, so that each rank can build "
+                "its own loader: def make_loader(rank, world_size, num_workers): return DataLoader(...)"
+            )
+        try:
+            inspect.signature(self.factory).bind(0, self.world_size, self.num_workers, **self.parameters)
+        except TypeError as error:
+            call = ", ".join(["rank", "world_size", "num_workers", *(f"{n}=..." for n in self.parameters)])
+            raise DatavizError(
+                f"{self.name} cannot be called as {self.name}({call}): {error}. Give it these parameters."
+            ) from None
+
+    @property
+    def name(self) -> str:
+        return str(getattr(getattr(self.factory, "func", self.factory), "__name__", "make_loader"))
+
+    def run(self, trace: Path, scratch: Path, cancel: threading.Event | None, echo: bool) -> None:
+        """A loader that fails is noted in the trace; a factory that fails raises. `echo` shows ranks' prints."""
+        try:
+            folder.create(trace)
+        except OSError as error:
+            raise DatavizError(f"{trace} cannot be written ({error}). Name another folder as path.") from None
+        earlier = set(folder.rank_folders(trace))
+        outcome = run_job(self._job(trace, scratch), cancel)
+        if echo:
+            sys.stdout.write("".join(outcome.printed))
+        failure = outcome.failure
+        if failure and failure.phase in ("starting", "building"):
+            raise DatavizError(self._explain(failure))
+        if failure and failure.phase == "iterating":
+            [rank_folder] = set(folder.rank_folders(trace, failure.rank)) - earlier
+            folder.write_failure(rank_folder, asdict(failure))
+
+    def _job(self, trace: Path, scratch: Path) -> Job:
+        try:
+            code = cloudpickle.dumps(
+                (self.factory, int(self.num_workers), dict(self.parameters), self.key, self.on_epoch)
+            )
+        except Exception as error:
+            raise DatavizError(
+                f"{self.name}, key or on_epoch uses something that cannot be sent to another process "
+                f"({type(error).__name__}: {error}). Create that object inside the factory."
+            ) from error
+        files = {
+            name: getattr(module, "__dict__", {}).get("__file__")
+            for name, module in sys.modules.copy().items()
+        }
+        plain = (bool, int, float, str, type(None))
+        beyond_layout = list(inspect.signature(self.factory).parameters.values())[3:]
+        defaults = {p.name: p.default for p in beyond_layout if p.default is not p.empty}
+        return Job(
+            code=code,
+            trace=trace,
+            scratch=scratch,
+            world_size=int(self.world_size),
+            epochs=self.epochs,
+            max_steps=self.max_steps,
+            timeout=self.timeout,
+            description={
+                "factory": self.name,
+                "num_workers": int(self.num_workers),
+                "epochs": int(self.epochs),
+                "parameters": {
+                    name: value if isinstance(value, plain) else f"<{type(value).__name__}>"
+                    for name, value in {**defaults, **self.parameters}.items()
+                },
+            },
+            cwd=os.getcwd(),
+            environment=dict(os.environ),
+            import_path=list(sys.path),
+            module_files={name: file for name, file in files.items() if isinstance(file, str)},
+            sources=_notebook_sources(),
+        )
+
+    def _explain(self, failure: Failure) -> str:
+        where = f"on rank {failure.rank} of {self.world_size}"
+        if failure.how == "refused":
+            return failure.summary
+        if failure.how == "hung":
+            message = (
+                f"{self.name} hung {where}: {failure.summary}. If it is only slow, raise timeout=. If it "
+                "waits for other ranks, make sure that every rank makes the same collective calls."
+            )
+        elif failure.how == "died":
+            message = (
+                f"{self.name} died {where} ({failure.summary}). Look for a crash in native code, a call "
+                "that exits, or a lack of memory."
+            )
+        elif failure.phase == "starting":
+            message = (
+                f"{self.name} could not be started {where}: {failure.summary}\n"
+                "It runs in a new process, which must be able to import the modules that it uses."
+            )
+        else:
+            message = (
+                f"{self.name} raised {failure.summary}\nThis was {where}, with num_workers={self.num_workers}. "
+                "Mend the line below. Each rank is a new process that has already joined a gloo group."
+            )
+        return f"{message}\n\n{failure.traceback}".rstrip()
+
+
+def _notebook_sources() -> dict[str, Any]:
+    """The text of notebook cells, which is in no file, so that tracebacks can quote it."""
+    return {
+        name: entry for name, entry in linecache.cache.copy().items() if len(entry) == 4 and entry[1] is None
+    }

@@ -1,0 +1,149 @@
+"""One rank of a dry run: join the group, build the user's loader, and iterate it as a training loop would."""
+
+import faulthandler
+import importlib.util
+import linecache
+import multiprocessing.util
+import os
+import random
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterable, Iterator
+from importlib.machinery import ModuleSpec
+from itertools import islice
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+
+from dataviz.capture.launch.job import Failure, Job, Phase
+from dataviz.capture.recorder import Recorder
+from dataviz.errors import DatavizError
+
+_OUR_FILES = str(Path(__file__).parents[1])
+
+
+class Rank:
+    """Reports each phase that it enters, and at last a Failure or None. `progress` counts its batches."""
+
+    def __init__(self, job: Job, rank: int, reports: Connection, progress: Any) -> None:
+        self._job, self._rank, self._reports, self._progress = job, rank, reports, progress
+        self._phase: Phase = "starting"
+
+    def run(self) -> None:
+        failure = None
+        try:
+            self._become_a_new_process()
+            self._run_pipeline()
+        except DatavizError as error:
+            failure = Failure(self._rank, self._phase, "refused", str(error))
+        except BaseException as error:
+            summary = f"{type(error).__name__}: {error}".strip()
+            failure = Failure(self._rank, self._phase, "raised", summary, _users_traceback(error))
+        sys.stdout.flush()
+        self._reports.send(failure)
+        while True:  # leaving would break the group under ranks that still run; the server ends them all
+            signal.pause()
+
+    def _enter(self, phase: Phase) -> None:
+        self._phase = phase
+        self._reports.send(phase)
+
+    def _become_a_new_process(self) -> None:
+        job, rank = self._job, self._rank
+        for descriptor, path in ((1, job.file(rank, "stdout")), (2, job.file(rank, "stderr"))):
+            os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
+        stacks = os.open(job.file(rank, "stacks"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        faulthandler.register(signal.SIGUSR1, stacks, all_threads=False)
+        os.chdir(job.cwd)
+        os.environ.clear()
+        os.environ.update(job.environment, GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo")
+        os.environ.update(dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank)), MASTER_ADDR="127.0.0.1")
+        os.environ.update(dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(job.world_size)))
+        sys.path[:] = job.import_path
+        sys.meta_path.append(_CallersModules(job.module_files))
+        importlib.invalidate_caches()
+        linecache.cache.update(job.sources)
+        # Workers' sockets go in the scratch folder, since a killed process cleans nothing up.
+        tempfile.tempdir = str(job.scratch)
+        multiprocessing.util.get_temp_dir()
+        tempfile.tempdir = None
+        # Real ranks start with unrelated random states. Forks of one server would all share its state.
+        random.seed()
+        np.random.seed()
+        torch.seed()
+        torch.set_num_threads(1)  # as torchrun does
+
+    def _run_pipeline(self) -> None:
+        job = self._job
+        factory, num_workers, parameters, key, on_epoch = cloudpickle.loads(job.code)
+        store = torch.distributed.FileStore(str(job.scratch / "group"), job.world_size)
+        torch.distributed.init_process_group("gloo", store=store, rank=self._rank, world_size=job.world_size)
+        if datasets := sys.modules.get("datasets"):
+            datasets.config.SLEEP_TIME_ON_THREADS_SHUTDOWN = 0  # 5 s after each pass over Parquet
+        recorder = Recorder(job.trace, key, dry_run=job.description)
+        recorder.start()
+        journal = recorder.journal()
+
+        self._enter("building")
+        with recorder.paused():
+            loader = factory(self._rank, job.world_size, num_workers, **parameters)
+        _require_loader(loader)
+
+        self._enter("iterating")
+        cut_short = False
+        for epoch in range(job.epochs):
+            if on_epoch:
+                on_epoch(loader, epoch)
+            steps = sum(1 for _ in self._counting(islice(loader, job.max_steps)))
+            journal.fact("loop", epoch=epoch, steps=steps)
+            cut_short = cut_short or steps == job.max_steps
+
+        self._enter("naming")
+        try:
+            for _ in self._counting(() if cut_short else recorder.name_dropped_rows()):
+                pass
+        except Exception:  # a short batch may be just what the user's function cannot take
+            traceback.print_exc()
+        recorder.close()
+
+    def _counting(self, items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            self._progress[self._rank] += 1
+            yield item
+
+
+class _CallersModules:
+    """A last resort for imports: modules that the caller loaded from a file that is on no import path."""
+
+    def __init__(self, files: dict[str, str]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return (
+            importlib.util.spec_from_file_location(name, self._files[name]) if name in self._files else None
+        )
+
+
+def _require_loader(loader: Any) -> None:
+    if isinstance(loader, torch.utils.data.Dataset) or hasattr(loader, "column_names"):
+        remedy = "That is a dataset: return DataLoader(dataset, batch_size=..., num_workers=num_workers)."
+    elif isinstance(loader, Iterator):
+        remedy = "That is an iterator, good for one epoch: return the DataLoader itself."
+    elif not isinstance(loader, Iterable):
+        remedy = "End it with `return DataLoader(...)`."
+    else:
+        return
+    returned = "None" if loader is None else f"a {type(loader).__name__}"
+    raise DatavizError(f"The factory returned {returned}, not a loader. {remedy}")
+
+
+def _users_traceback(error: BaseException) -> str:
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_OUR_FILES)]
+    return "".join(report.format())

@@ -1,0 +1,125 @@
+"""Start the ranks of one job, watch them, and end every process that they started."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from multiprocessing import Pipe, RawArray
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+
+import psutil
+
+from dataviz.capture.launch.job import Failure, Job, Outcome, Phase
+from dataviz.capture.launch.rank import Rank
+
+_POLL_SECONDS = 0.2
+_OUTPUT_BYTES = 20_000
+
+
+class Supervisor:
+    def __init__(self, job: Job, caller: Connection) -> None:
+        self._job, self._caller = job, caller
+        self._progress = RawArray("q", job.world_size)
+        self._pids: list[int] = []
+        self._running: dict[Connection, int] = {}
+        self._phases: list[Phase] = ["starting"] * job.world_size
+
+    def run(self) -> Outcome:
+        try:
+            for rank in range(self._job.world_size):
+                self._start(rank)
+            failure = self._watch()
+        finally:
+            self._end_all()
+        return Outcome(failure, [_tail(self._job.file(rank, "stdout")) for rank in range(len(self._pids))])
+
+    def _start(self, rank: int) -> None:
+        receiver, sender = Pipe(duplex=False)
+        if (pid := os.fork()) == 0:
+            try:
+                os.setsid()
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                self._caller.close()
+                Rank(self._job, rank, sender, self._progress).run()
+            finally:
+                os._exit(1)
+        sender.close()
+        self._pids.append(pid)
+        self._running[receiver] = rank
+
+    def _watch(self) -> Failure | None:
+        seen, deadline = None, 0.0
+        while self._running:
+            ready = wait([self._caller, *self._running], _POLL_SECONDS)
+            if self._caller in ready:  # cancelled, or gone
+                return None
+            for reports, rank in list(self._running.items()):
+                if failure := self._hear(reports, rank):
+                    return failure
+            if seen != (now := (list(self._progress), list(self._phases), len(self._running))):
+                seen, deadline = now, time.monotonic() + self._job.timeout
+            elif time.monotonic() > deadline:
+                return self._hang()
+        return None
+
+    def _hear(self, reports: Connection, rank: int) -> Failure | None:
+        with suppress(EOFError):
+            while reports.poll():
+                report = reports.recv()
+                if not isinstance(report, str):
+                    del self._running[reports]
+                    return report if isinstance(report, Failure) else None
+                self._phases[rank] = report  # type: ignore[call-overload]
+        # Asked of the process, not the pipe: its workers hold the pipe open after it dies.
+        pid, status = os.waitpid(self._pids[rank], os.WNOHANG)
+        if not pid:
+            return None
+        code = os.waitstatus_to_exitcode(status)
+        summary = f"killed by {signal.Signals(-code).name}" if code < 0 else f"exit code {code}"
+        return Failure(rank, self._phases[rank], "died", summary, _tail(self._job.file(rank, "stderr")))
+
+    def _hang(self) -> Failure:
+        ranks = sorted(self._running.values(), key=lambda rank: self._progress[rank])
+        stacks = [stack for rank in ranks[:4] for stack in self._stacks(rank)]
+        summary = f"no progress for {self._job.timeout:g} s"
+        return Failure(ranks[0], self._phases[ranks[0]], "hung", summary, "\n".join(stacks))
+
+    def _stacks(self, rank: int) -> list[str]:
+        """Where the rank and its workers are, leaving out the frames of the launcher that they came from."""
+        path, stacks = self._job.file(rank, "stacks"), []
+        with suppress(psutil.Error, OSError):
+            main = psutil.Process(self._pids[rank])
+            for process in [main, *main.children()]:
+                os.truncate(path, 0)
+                process.send_signal(signal.SIGUSR1)
+                time.sleep(_POLL_SECONDS)
+                frames = path.read_text(errors="replace").splitlines()[1:]
+                entry = (
+                    n for n, f in enumerate(frames) if f.endswith(("in _run_pipeline", "in _worker_loop"))
+                )
+                inside = frames[: next(entry, len(frames))]
+                theirs = [frame for frame in reversed(inside) if str(Path(__file__).parents[1]) not in frame]
+                if theirs:
+                    who = f"Rank {rank}" if process is main else f"A worker of rank {rank}"
+                    stacks.append("\n".join([f"{who} is at (most recent call last):", *theirs]))
+        return stacks
+
+    def _end_all(self) -> None:
+        strays = psutil.Process().children(recursive=True)  # some may have left their rank's group
+        for pid in self._pids:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
+        for process in strays:
+            with suppress(psutil.Error):
+                process.kill()
+        with suppress(ChildProcessError):
+            while True:
+                os.wait()
+
+
+def _tail(path: Path) -> str:
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _OUTPUT_BYTES))
+        return file.read().decode(errors="replace")
+    return ""
