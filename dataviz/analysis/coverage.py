@@ -1,0 +1,68 @@
+"""A loader, judged: its epochs and findings, and the ids behind them."""
+
+from dataclasses import replace
+
+from dataviz.analysis import rules
+from dataviz.analysis.epoch import Epoch
+from dataviz.analysis.finding import Finding
+from dataviz.analysis.ids import sort_key
+from dataviz.analysis.ledger import build_ledger, scopes_of
+from dataviz.analysis.loader_trace import LoaderTrace
+from dataviz.errors import DatavizError
+from dataviz.trace.ids import Id
+
+
+class Coverage:
+    def __init__(self, loader: LoaderTrace) -> None:
+        self.loader = loader
+        scopes = scopes_of(loader)
+        self.ids_inferred = build_ledger(loader, scopes)
+        self.epochs = {scope.epoch: Epoch(loader, scope) for scope in scopes}
+        self.findings = self._apply_rules()
+
+    def epoch(self, number: int) -> Epoch:
+        if number not in self.epochs:
+            raise DatavizError(
+                f"epoch={number!r} was not recorded: {self.loader.name} has epochs 0 to {max(self.epochs)}."
+            )
+        return self.epochs[number]
+
+    def _apply_rules(self) -> list[Finding]:
+        """A cause that recurs is one finding, with the figures of its first epoch."""
+        found: dict[tuple[str, str], Finding] = {}
+        for epoch in self.epochs.values():
+            for rule in rules.IN_ORDER:
+                for finding in rule(epoch):
+                    first = found.get((finding.code, finding.severity), finding)
+                    epochs = (*first.epochs, epoch.number)
+                    found[finding.code, finding.severity] = replace(
+                        first, loader=self.loader.name, epochs=epochs
+                    )
+        return list(found.values())
+
+
+def missing_ids(epoch: Epoch, limit: int | None = None) -> list[Id] | None:
+    """None unless both what was due and the id of everything that was lost are known."""
+    if epoch.due is None:
+        return None
+    values = epoch.run(
+        "SELECT id FROM ledger WHERE epoch = $epoch AND state = 'dropped' ORDER BY id NULLS FIRST LIMIT $most",
+        most=limit,
+    )
+    # Rows that were all read but gave fewer ids than rows hide ids that nobody has seen.
+    hidden = epoch.complete and epoch.due > sum(
+        epoch.states[state] for state in ("once", "repeated", "dropped")
+    )
+    if hidden or (values and values[0][0] is None):
+        return None
+    return _in_order(epoch, [epoch.loader.to_id(value) for (value,) in values])
+
+
+def repeated_ids(epoch: Epoch, limit: int | None = None) -> dict[Id, int]:
+    sql = "SELECT id, times FROM ledger WHERE epoch = $epoch AND times > 1 ORDER BY id LIMIT $most"
+    times = {epoch.loader.to_id(value): copies for value, copies in epoch.run(sql, most=limit)}
+    return {value: times[value] for value in _in_order(epoch, list(times))}
+
+
+def _in_order(epoch: Epoch, ids: list[Id]) -> list[Id]:
+    return sorted(ids, key=sort_key) if epoch.loader.id_type == "tagged" else ids

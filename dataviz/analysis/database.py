@@ -1,0 +1,61 @@
+"""A private DuckDB database. Users' text reaches it as parameters and Arrow tables, never as SQL."""
+
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+_MEMORY_LIMIT = "1200MB"
+
+
+class Database:
+    """Keyword arguments are `$name` parameters or, if they are Arrow tables, tables of that name."""
+
+    def __init__(self) -> None:
+        spill = Path(tempfile.gettempdir()) / f"dataviz-spill-{secrets.token_hex(6)}"  # made only if needed
+        self._connection = duckdb.connect(
+            config={
+                "memory_limit": _MEMORY_LIMIT,
+                "temp_directory": str(spill),
+                "preserve_insertion_order": False,
+                "autoinstall_known_extensions": False,
+                "python_enable_replacements": False,
+            }
+        )
+        self.schema = "main"
+
+    def in_new_schema(self, number: int) -> "Database":
+        scoped = copy(self)
+        scoped.schema = f"loader_{number:d}"
+        self.run(f"CREATE SCHEMA {scoped.schema}")
+        return scoped
+
+    def run(self, sql: str, **inputs: Any) -> list[tuple[Any, ...]]:
+        with self._cursor(sql, inputs) as (cursor, parameters):
+            return cursor.execute(sql, parameters).fetchall()
+
+    def value(self, sql: str, **inputs: Any) -> Any:
+        return self.run(sql, **inputs)[0][0]
+
+    def arrow(self, sql: str, **inputs: Any) -> Any:
+        with self._cursor(sql, inputs) as (cursor, parameters):
+            relation = cursor.sql(sql, params=parameters or None)
+            return pa.table({}) if relation is None else relation.to_arrow_table()
+
+    @contextmanager
+    def _cursor(self, sql: str, inputs: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
+        with self._connection.cursor() as cursor:  # one each, since a dashboard queries from two threads
+            cursor.execute(f"USE {self.schema}; SET enable_progress_bar = false")
+            parameters = {}
+            for name, value in inputs.items():
+                if isinstance(value, pa.Table):
+                    cursor.register(name, value)
+                elif f"${name}" in sql:
+                    parameters[name] = value
+            yield cursor, parameters

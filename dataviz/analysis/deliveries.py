@@ -1,0 +1,53 @@
+"""The public `deliveries` table: what reached the training loop, over all loaders."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from dataviz.analysis.ids import common_type, id_as
+from dataviz.analysis.judgement import Judgement
+from dataviz.trace.ids import Id, IdType, untag
+
+
+def create_view(judgement: Judgement) -> None:
+    judgement.db.run(
+        "CREATE TABLE loaders AS FROM given",
+        given=pa.table({"number": range(len(judgement.loaders)), "loader": list(judgement.loaders)}),
+    )
+    judgement.db.run(
+        f"CREATE VIEW deliveries AS SELECT * EXCLUDE (number) FROM ({_select(judgement, None)[0]})"
+    )
+
+
+def deliveries(judgement: Judgement, loader: str | None) -> Any:
+    select, id_type = _select(judgement, loader)
+    table = judgement.db.arrow(
+        f"SELECT * EXCLUDE (number) FROM ({select}) ORDER BY number, epoch, rank, step, slot"
+    )
+    if id_type != "tagged":
+        return table
+    ids = [None if value is None else untag(value) for value in table["id"].to_pylist()]
+    return table.set_column(table.column_names.index("id"), "id", _column_of(ids))
+
+
+def _select(judgement: Judgement, only: str | None) -> tuple[str, IdType]:
+    chosen = judgement.loaders.values() if only is None else [judgement.coverage(only)]
+    id_type = common_type(coverage.loader.id_type for coverage in chosen)
+    selects = [
+        f"""SELECT number, loader, epoch, rank, worker, step::BIGINT AS step, slot, source, name AS shard,
+                   {id_as(loader.id_type, id_type)} AS id
+            FROM {loader.db.schema}.delivered LEFT JOIN {loader.db.schema}.shards USING (shard)
+            JOIN loaders ON number = {list(judgement.loaders).index(loader.name):d}"""
+        for loader in (coverage.loader for coverage in chosen)
+    ]
+    return " UNION ALL ".join(selects), id_type
+
+
+def _column_of(ids: list[Id | None]) -> Any:
+    """Tuples of one type become lists. Ids that no Arrow type holds alike are given as their reprs."""
+    if len({type(part) for value in ids for part in (value if isinstance(value, tuple) else [value])}) == 1:
+        try:
+            return pa.array(ids)
+        except (pa.ArrowException, OverflowError, UnicodeEncodeError):
+            pass
+    return pa.array(map(repr, ids), pa.string())

@@ -1,0 +1,32 @@
+"""What the debugger has to say."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause, with its evidence and its remedy. docs/findings.md lists the codes.
+
+    >>> import dataviz as dv
+    >>> from torch.utils.data import DataLoader
+    >>> [finding] = dv.audit(lambda *layout: DataLoader(range(10), batch_size=4, drop_last=True)).findings
+    >>> finding.code, finding.severity, finding.evidence["ids"]
+    ('tail-dropped', 'note', [8, 9])
+    """
+
+    code: str
+    severity: Severity
+    title: str
+    detail: str
+    remedy: str
+    evidence: dict[str, Any] = field(default_factory=dict)
+    loader: str = ""
+    epochs: tuple[int, ...] = ()  # all in which it holds; the figures are those of the first
+
+    def __str__(self) -> str:
+        parts = [f"[{self.severity}: {self.code}] {self.title}", self.detail, self.evidence.get("traceback")]
+        return "\n".join([*filter(None, parts), f"Fix: {self.remedy}"])

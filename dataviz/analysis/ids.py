@@ -1,0 +1,31 @@
+"""Ids in SQL and back in Python."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from dataviz.trace.ids import Id, IdType, untag
+
+SQL_TYPES: dict[IdType, str] = {"int": "BIGINT", "text": "VARCHAR", "bytes": "BLOB", "tagged": "VARCHAR"}
+
+_AS_TAGGED: dict[IdType, str] = {"int": "'i' || {}", "text": "'s' || {}", "bytes": "'b' || hex({})"}
+
+
+def common_type(id_types: Iterable[IdType]) -> IdType:
+    distinct = set(id_types) or {"int"}
+    return distinct.pop() if len(distinct) == 1 else "tagged"
+
+
+def id_as(stored: IdType, wanted: IdType, column: str = "id") -> str:
+    """SQL for `column`, of type `stored`, as the common type `wanted`."""
+    return column if stored == wanted else _AS_TAGGED[stored].format(column)
+
+
+def from_sql(value: Any, id_type: IdType) -> Id:
+    return untag(value) if id_type == "tagged" else value  # type: ignore[no-any-return]
+
+
+def sort_key(value: Id) -> tuple[str, Any]:
+    """Orders ids of several types too."""
+    if isinstance(value, tuple):
+        return "tuple", [sort_key(part) for part in value]
+    return "number" if isinstance(value, int | float) else type(value).__name__, value

@@ -1,0 +1,94 @@
+"""A whole trace, judged."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dataviz.analysis.coverage import Coverage
+from dataviz.analysis.database import Database
+from dataviz.analysis.epoch import Epoch
+from dataviz.analysis.expected import Expected, read_expected
+from dataviz.analysis.finding import SEVERITIES
+from dataviz.analysis.ingest import ingest
+from dataviz.analysis.loader_trace import LoaderTrace
+from dataviz.analysis.run import Pass, Run
+from dataviz.errors import DatavizError
+
+Expectations = Expected | dict[str, Expected] | None
+
+
+def read_expectations(expected: Any) -> Expectations:
+    if isinstance(expected, Mapping):
+        return {name: read_expected(ids) for name, ids in expected.items()}
+    return None if expected is None else read_expected(expected)
+
+
+class Judgement:
+    def __init__(self, trace: Path, expected: Expectations = None, attempt: int = -1) -> None:
+        self.db = Database()
+        self.run = ingest(trace, attempt, self.db)
+        _require_passes(self.run)
+        names = list(dict.fromkeys(p.loader for p in self.run.passes))
+        due = _by_loader(expected, names)
+        self.loaders = {
+            name: Coverage(LoaderTrace(self.run, name, self.db.in_new_schema(number), due.get(name)))
+            for number, name in enumerate(names)
+        }
+        found = [finding for coverage in self.loaders.values() for finding in coverage.findings]
+        self.findings = sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.severity == "note" for finding in self.findings)
+
+    def coverage(self, loader: str | None) -> Coverage:
+        if loader is None and len(self.loaders) == 1:
+            [loader] = self.loaders
+        if loader not in self.loaders:
+            cause = "The run has several loaders" if loader is None else f"The run has no loader {loader!r}"
+            raise DatavizError(f"{cause}. Pass one of these as loader=: {_quoted(list(self.loaders))}.")
+        return self.loaders[loader]
+
+    def telling_epoch(self, loader: str | None = None) -> Epoch:
+        """The epoch to show: where the worst finding starts, or else the first that ran to its end."""
+        worst = next((finding for finding in self.findings if loader in (None, finding.loader)), None)
+        if worst:
+            return self.loaders[worst.loader].epoch(worst.epochs[0])
+        epochs = self.loaders[loader or next(iter(self.loaders))].epochs.values()
+        return max(epochs, key=lambda epoch: (epoch.complete, epoch.delivered))
+
+
+def _require_passes(run: Run) -> None:
+    failure = run.failure
+    if failure and failure["how"] == "refused":
+        raise DatavizError(failure["summary"])
+    if failure and all(p.rank != failure["rank"] for p in run.passes):  # it failed before its first batch
+        run.passes.append(Pass(run.passes[0].loader if run.passes else "loader", 0, failure["rank"]))
+    if run.passes:
+        return
+    problems = [problem["message"] for log in run.ranks.values() for problem in log.problems]
+    if problems:
+        raise DatavizError(f"Nothing was recorded. {problems[0]}")
+    if run.dry_run:
+        raise DatavizError(
+            f"Nothing was recorded: {run.dry_run['factory']} returned no loader that is built on torch's "
+            "DataLoader. Wrap what it returns: DataLoader(data, batch_size=None)."
+        )
+    raise DatavizError("Nothing was recorded: no batch was asked of any DataLoader while recording was on.")
+
+
+def _by_loader(expected: Expectations, names: list[str]) -> dict[str, Expected]:
+    if isinstance(expected, Expected):
+        if len(names) > 1:
+            raise DatavizError(
+                f"The run has several loaders: {_quoted(names)}. Say whose ids these are: "
+                f"expected={{{names[0]!r}: ids}}."
+            )
+        return {names[0]: expected}
+    if unknown := [name for name in expected or {} if name not in names]:
+        raise DatavizError(f"expected names the loader {unknown[0]!r}, but the run has {_quoted(names)}.")
+    return expected or {}
+
+
+def _quoted(names: list[str]) -> str:
+    return ", ".join(map(repr, names))

@@ -1,0 +1,25 @@
+"""`uneven-steps`: a rank runs dry while others go on, so DDP hangs."""
+
+from collections.abc import Iterator
+
+from dataviz.analysis.epoch import Epoch
+from dataviz.analysis.finding import Finding
+from dataviz.analysis.wording import count
+
+
+def check(epoch: Epoch) -> Iterator[Finding]:
+    passes = epoch.scope.passes
+    longest = max(passes, key=lambda p: p.steps)
+    dry = min((p for p in passes if p.exhausted), key=lambda p: p.steps, default=longest)
+    if dry.steps == longest.steps:
+        return
+    yield Finding(
+        code="uneven-steps",
+        severity="error",
+        title=f"Rank {dry.rank} runs dry after {count(dry.steps, 'step')} while rank {longest.rank} takes "
+        f"{longest.steps:,}, so DDP would hang.",
+        detail=f"Rank {longest.rank} would wait at step {dry.steps:,} for gradients that never come.",
+        remedy="Give every rank the same number of batches, or train inside `model.join()`. "
+        "`dv.ExactLoader` gives all ranks equal steps.",
+        evidence={"steps": epoch.steps, "rank": dry.rank},
+    )

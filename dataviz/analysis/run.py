@@ -1,0 +1,94 @@
+"""The facts of a recorded run: everything but the examples themselves."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a loader meant to do. docs/trace-format.md describes each field."""
+
+    dataset: str = "loader"
+    iterable: bool = False
+    num_workers: int = 0
+    batch_size: int | None = None
+    drop_last: bool = False
+    resumed: bool = False
+    sampler: str | None = None
+    shuffle: bool = False
+    replacement: bool = False
+    every_row_due: bool = False
+    pads: Literal["sampler", "batch", "declared"] | None = None
+    steps: int | None = None
+    origins: Literal["exact", "inferred", "index"] | None = None
+    positions: Literal["global", "local"] | None = None
+
+    @classmethod
+    def from_fact(cls, stored: dict[str, Any]) -> "Settings":
+        return cls(**{known.name: stored[known.name] for known in fields(cls) if known.name in stored})
+
+
+@dataclass(frozen=True)
+class Stage:
+    label: str
+    role: Literal["map-tail", "loader-tail", "filter"]
+    batch_size: int | None
+
+
+@dataclass
+class Pass:
+    """One rank's iteration of one loader."""
+
+    loader: str
+    epoch: int
+    rank: int
+    iterator: int = 0
+    round: int = 0
+    catalog: str | None = None
+    settings: Settings = field(default_factory=Settings)
+    exhausted: bool = False
+    error: str | None = None
+    steps: int = 0
+
+    @property
+    def finished(self) -> bool:
+        """A loop that counts to len(loader) gets every batch without ever seeing the end."""
+        return self.exhausted or self.steps == self.settings.steps
+
+
+@dataclass
+class RankLog:
+    closed: bool = False
+    damage: list[str] = field(default_factory=list)
+    problems: list[dict[str, Any]] = field(default_factory=list)
+    loop_steps: dict[int, int] = field(default_factory=dict)  # by epoch: what a dry run's own loop counted
+
+    @property
+    def sound(self) -> bool:
+        return not self.damage and all(problem["topic"] != "recording" for problem in self.problems)
+
+
+ShardKey = tuple[int, str]  # a source's number, and the shard's token
+
+
+@dataclass
+class Run:
+    world_size: int
+    key: str | None
+    dry_run: dict[str, Any] | None
+    versions: dict[str, str]
+    started: int
+    attempt: int
+    attempts: int
+    ranks: dict[int, RankLog] = field(default_factory=dict)
+    passes: list[Pass] = field(default_factory=list)
+    failure: dict[str, Any] | None = None
+    catalogs: dict[str, list[list[dict[str, Any]]]] = field(default_factory=dict)
+    # Logs number shards and stages each in their own way; these are the numbers of the whole run.
+    shards: dict[ShardKey, int] = field(default_factory=dict)
+    stages: dict[Stage, int] = field(default_factory=dict)
+    sizes_read: dict[int, set[int]] = field(default_factory=dict)
+
+    @property
+    def absent_ranks(self) -> list[int]:
+        return [rank for rank in range(self.world_size) if rank not in self.ranks]

@@ -1,0 +1,86 @@
+"""The one sentence that every view opens with, and what the reader should know about its limits."""
+
+from collections.abc import Iterator
+
+from dataviz.analysis.coverage import Coverage
+from dataviz.analysis.epoch import Epoch
+from dataviz.analysis.judgement import Judgement
+from dataviz.analysis.wording import count, some
+
+_IDENTITIES = {
+    "position": "are told apart by their position in the data, which hides repeats made inside a dataset. "
+    "Pass key= to follow their own ids.",
+    "content": "are told apart by their content, so equal rows look repeated and augmentation hides real "
+    "repeats. Pass key= to follow their own ids.",
+}
+
+
+def verdict(judgement: Judgement) -> str:
+    epoch = judgement.telling_epoch()
+    sentence = judgement.findings[0].title if judgement.findings else _healthy(epoch)
+    where = [epoch.loader.name] if len(judgement.loaders) > 1 else []
+    epochs = judgement.loaders[epoch.loader.name].epochs
+    if len(epochs) > 1 and not (judgement.findings and len(judgement.findings[0].epochs) == len(epochs)):
+        alike = not judgement.findings and len({(e.complete, e.delivered) for e in epochs.values()}) == 1
+        where.append(f"each of {len(epochs)} epochs" if alike else f"epoch {epoch.number}")
+    return f"{sentence[:-1]} ({', '.join(where)})." if where else sentence
+
+
+def standing(judgement: Judgement) -> str:
+    """ "error", "warning", "ok", or "unknown" where nothing is wrong but losses could not be checked."""
+    if not judgement.ok:
+        return judgement.findings[0].severity
+    epochs = [judgement.telling_epoch(name) for name in judgement.loaders]
+    return "ok" if all(epoch.complete and epoch.due is not None for epoch in epochs) else "unknown"
+
+
+def _healthy(epoch: Epoch) -> str:
+    arrived = count(epoch.delivered, "example")
+    if not epoch.complete:
+        return f"The epoch is incomplete: {arrived} arrived and none twice, but losses cannot be judged."
+    if epoch.due is None:
+        return f"{arrived} arrived and none twice, but whether any is missing is unknown: pass expected= to check."
+    filtered = f", after a filter removes {epoch.states['filtered']:,}" if epoch.states["filtered"] else ""
+    subject = "The 1 example arrives" if epoch.due == 1 else f"All {arrived} arrive"
+    return f"{subject} exactly once{filtered}."
+
+
+def caveats(judgement: Judgement) -> list[str]:
+    found = list(_about_the_run(judgement))
+    for name, coverage in judgement.loaders.items():
+        prefix = f"{name}: " if len(judgement.loaders) > 1 else ""
+        found += [prefix + caveat for caveat in _about_a_loader(coverage)]
+    return list(dict.fromkeys(found))
+
+
+def _about_the_run(judgement: Judgement) -> Iterator[str]:
+    run = judgement.run
+    if run.attempts > 1:
+        yield f"This is attempt {run.attempt} of the {run.attempts} in its folder; dv.load(attempt=) opens the others."
+    if run.absent_ranks:
+        yield f"The trace has no files of rank {some(run.absent_ranks)}. Copy every rank's folder into it."
+    if not run.dry_run and (running := [rank for rank, log in sorted(run.ranks.items()) if not log.closed]):
+        yield f"The recording of rank {some(running)} did not end: the job is still running, or was killed."
+    for rank, log in run.ranks.items():
+        yield from (f"The trace is damaged: {damage}." for damage in log.damage)
+        yield from (problem["message"] for problem in log.problems)
+        recorded = sum(p.steps for p in run.passes if p.rank == rank)
+        if log.loop_steps and log.closed and (looped := sum(log.loop_steps.values())) != recorded:
+            yield (
+                f"The loop of rank {rank} got {count(looped, 'batch')}, but the DataLoader inside the loader gave "
+                f"{recorded:,}. What is judged here is that DataLoader, not the code around it."
+            )
+
+
+def _about_a_loader(coverage: Coverage) -> Iterator[str]:
+    loader = coverage.loader
+    if loader.identity != "key":
+        yield f"Examples {_IDENTITIES[loader.identity]}"
+    if unfinished := [number for number, epoch in coverage.epochs.items() if not epoch.complete]:
+        yield f"Epoch {some(unfinished)} is incomplete. Examples that it did not reach are not counted as dropped."
+    if any(epoch.due is None for epoch in coverage.epochs.values()):
+        yield "The examples that are due are unknown, so only drops seen as they happen count. Pass expected=."
+    if coverage.ids_inferred:
+        yield "The ids of rows that were never read are inferred from the order of all the others."
+    if loader.settings.origins == "inferred":
+        yield "Shards and rows are inferred: a batched map is taken to keep its rows in order."

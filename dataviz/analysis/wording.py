@@ -1,0 +1,35 @@
+"""Numbers and lists, as sentences say them."""
+
+from collections.abc import Sequence
+
+
+def count(number: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith("ch") else "s")
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def verb(number: int, singular: str, plural: str) -> str:
+    return singular if number == 1 else plural
+
+
+def some(items: Sequence[object], total: int | None = None, limit: int = 8) -> str:
+    """ "a, b, c", or "a, b and 40 more"."""
+    shown = ", ".join(shorten(str(item), 60) for item in items[:limit])
+    hidden = (len(items) if total is None else total) - len(items[:limit])
+    return f"{shown} and {hidden:,} more" if hidden > 0 else shown
+
+
+def joined(clauses: Sequence[str]) -> str:
+    return " and ".join(clauses) if len(clauses) < 3 else f"{'; '.join(clauses[:-1])}; and {clauses[-1]}"
+
+
+def shorten(text: str, width: int) -> str:
+    """Keeps the end, where ids and paths differ."""
+    return text if len(text) <= width else f"…{text[1 - width :]}"
+
+
+def reader(rank: int, worker: int, world_size: int) -> str:
+    """Who fetches: a worker, or a rank that has none."""
+    if worker < 0:
+        return f"rank {rank}" if world_size > 1 else "main process"
+    return f"rank {rank} worker {worker}" if world_size > 1 else f"worker {worker}"
