@@ -1,0 +1,1 @@
+"""Reports. One page feeds both the notebook and the HTML file."""

@@ -1,0 +1,82 @@
+"""The report as data. docs/reports.md describes the schema: add to it, but keep every field's meaning."""
+
+import json
+import math
+from dataclasses import asdict
+from typing import Any
+
+from dataviz.analysis import verdict
+from dataviz.analysis.coverage import missing_ids, repeated_ids
+from dataviz.analysis.difference import Difference
+from dataviz.analysis.epoch import Epoch
+from dataviz.analysis.judgement import Judgement
+from dataviz.export.subject import Subject
+
+VERSION = 1
+IDS_LISTED = 10_000
+
+
+def json_report(subject: Subject) -> str:
+    first, *others = [_run(side.judgement) for side in subject.sides]
+    report = {"format": "dataviz-report", "version": VERSION, **first}
+    if others:
+        difference = _difference(subject.difference) if subject.difference else {}
+        report["comparison"] = {"verdict": subject.contrast, **difference, "other": others[0]}
+    return json.dumps(_plain(report), indent=2) + "\n"
+
+
+def _run(judgement: Judgement) -> dict[str, Any]:
+    run = judgement.run
+    return {
+        "verdict": verdict.verdict(judgement),
+        "ok": judgement.ok,
+        "findings": [asdict(finding) for finding in judgement.findings],
+        "caveats": verdict.caveats(judgement),
+        "world_size": run.world_size,
+        "key": run.key,
+        "dry_run": run.dry_run,
+        "versions": run.versions,
+        "loaders": [
+            {
+                "name": name,
+                "identity": coverage.loader.identity,
+                "num_workers": coverage.loader.settings.num_workers,
+                "epochs": [_epoch(epoch) for epoch in coverage.epochs.values()],
+            }
+            for name, coverage in judgement.loaders.items()
+        ],
+    }
+
+
+def _epoch(epoch: Epoch) -> dict[str, Any]:
+    return {
+        "epoch": epoch.number,
+        "complete": epoch.complete,
+        "steps": epoch.steps,
+        "due": epoch.due,
+        "delivered": epoch.delivered,
+        **{state: epoch.states[state] for state in ("dropped", "repeated", "filtered", "unexpected")},
+        "missing": missing_ids(epoch, IDS_LISTED),
+        "duplicated": [{"id": value, "times": n} for value, n in repeated_ids(epoch, IDS_LISTED).items()],
+    }
+
+
+def _difference(difference: Difference) -> dict[str, Any]:
+    return {
+        "epoch": difference.a.number,
+        "lost": difference.lost_ids(IDS_LISTED),
+        "gained": difference.gained_ids(IDS_LISTED),
+        "same_order": difference.same_order,
+        "first_different_step": difference.first_step,
+    }
+
+
+def _plain(value: Any) -> Any:
+    """Spell the ids that JSON has no type for."""
+    if isinstance(value, dict):
+        return {name: _plain(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(part) for part in value]
+    if isinstance(value, bytes):
+        return {"hex": value.hex()}
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

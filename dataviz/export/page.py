@@ -1,0 +1,109 @@
+"""The verdict, figures and findings as HTML, with the figures to be drawn into it."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup, escape
+
+from dataviz.analysis import verdict, wording
+from dataviz.analysis.coverage_grid import coverage_grid, fate_counts
+from dataviz.analysis.epoch import Epoch
+from dataviz.analysis.timeline_bins import timeline_bins
+from dataviz.export.subject import Side, Subject
+from dataviz.figures.heatmap import fates_shown, heatmap
+from dataviz.figures.style import FATE_LOOKS, Figure
+from dataviz.figures.timeline import shard_legend, timeline
+
+
+@dataclass(frozen=True)
+class Page:
+    html: str
+    figures: dict[str, Figure]  # by the data-figure attribute of the element that shows each
+
+
+def build_page(subject: Subject) -> Page:
+    figures: dict[str, Figure] = {}
+    rows = [_row(epochs, f"{number}", figures) for number, epochs in enumerate(subject.rows)]
+    return Page(
+        render("page.html.j2", sides=describe_sides(subject), rows=rows, contrast=subject.contrast), figures
+    )
+
+
+def plain_text(subject: Subject) -> str:
+    """For terminals, and for viewers of a notebook that run no widgets."""
+    blocks = []
+    for side in subject.sides:
+        judgement = side.judgement
+        title = f"{side.title}: " if len(subject.sides) > 1 else ""
+        lines = [
+            f"  {finding.severity}: {finding.code}. {finding.detail}" for finding in judgement.findings[:1]
+        ]
+        lines += [f"  {f.severity}: {f.code}. {f.title} {f.detail}" for f in judgement.findings[1:]]
+        blocks.append("\n".join([title + verdict.verdict(judgement), *lines]))
+    return "\n".join(filter(None, [*blocks, subject.contrast]))
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+def asset(name: str) -> str:
+    return resources.files("dataviz.export").joinpath(f"templates/{name}").read_text(encoding="utf-8")
+
+
+def describe_sides(subject: Subject) -> list[dict[str, Any]]:
+    return [_side(side) for side in subject.sides]
+
+
+def _side(side: Side) -> dict[str, Any]:
+    judgement = side.judgement
+    return {
+        "title": side.title,
+        "verdict": verdict.verdict(judgement),
+        "standing": verdict.standing(judgement),
+        "findings": judgement.findings,
+        "caveats": verdict.caveats(judgement),
+        "run": judgement.run,
+        "started": datetime.fromtimestamp(judgement.run.started / 1e9, timezone.utc),
+        "loaders": [coverage.loader for coverage in judgement.loaders.values()],
+    }
+
+
+def _row(epochs: Sequence[Epoch], prefix: str, figures: dict[str, Figure]) -> dict[str, Any]:
+    grid, bins = coverage_grid(epochs), timeline_bins(epochs)
+    panels = []
+    for side, epoch in enumerate(epochs):
+        names = {"heatmap": f"{prefix}-heatmap-{side}", "timeline": f"{prefix}-timeline-{side}"}
+        figures |= {names["heatmap"]: heatmap(grid, side), names["timeline"]: timeline(bins, side)}
+        panels.append({**names, "epoch": epoch, "fates": fate_counts(epoch)})
+    return {
+        "panels": panels,
+        "fates": [FATE_LOOKS[fate] for fate in fates_shown(grid)],
+        "shards": shard_legend(bins),
+    }
+
+
+def _prose(text: str) -> Markup:
+    """Escape a sentence, and set what is between backticks as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("dataviz.export"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(prose=_prose, number="{:,}".format, counted=wording.count, some=wording.some)
+    environment.filters["dedent"] = textwrap.dedent
+    return environment

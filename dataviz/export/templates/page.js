@@ -1,0 +1,27 @@
+// Draws a page's figures. The report and the notebook's widget both include this file.
+
+function drawFigures(Plotly, root, figures) {
+  const { color, fontFamily } = getComputedStyle(root);
+  // Traces are private data, so nothing here offers to upload them.
+  const config = { responsive: true, displayModeBar: false, showSendToCloud: false, typesetMath: false };
+  const drawn = [...root.querySelectorAll("[data-figure]")].map((element) => {
+    const { data, layout } = structuredClone(figures[element.dataset.figure]);
+    Object.assign(layout.font, { color, family: fontFamily });
+    element.style.height = `${layout.height}px`;
+    return Plotly.newPlot(element, data, layout, { ...config, doubleClick: "reset" });
+  });
+  return Promise.all(drawn).then((plots) => plots.forEach((plot) => linkZoom(Plotly, plot, plots)));
+}
+
+// Figures that stand side by side have names that differ only in their last part.
+function linkZoom(Plotly, plot, plots) {
+  const kind = (element) => element.dataset.figure.replace(/-\d+$/, "");
+  plot.on("plotly_relayout", () => {
+    const range = plot.layout.xaxis.range;
+    for (const other of plots) {
+      if (kind(other) === kind(plot) && String(other.layout.xaxis.range) !== String(range)) {
+        Plotly.relayout(other, { "xaxis.range": [...range] });
+      }
+    }
+  });
+}

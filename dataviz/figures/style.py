@@ -1,0 +1,97 @@
+"""One colour for each meaning. The hues are Okabe and Ito's, which colour-blind readers can tell apart."""
+
+import html
+from dataclasses import dataclass
+from typing import Any
+
+from dataviz.analysis.wording import shorten
+
+Figure = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Look:
+    name: str
+    fill: str
+    ink: str
+    mark: str = ""  # so that colour is never the only cue
+
+
+FATE_LOOKS = {
+    "once": Look("delivered once", "#d3e3ee", "#1c3344"),
+    "dropped": Look("dropped", "#c84a00", "#ffffff", "✕"),
+    "repeated": Look("repeated", "#7b3f9e", "#ffffff", "×2"),
+    "unexpected": Look("not expected", "#2b2b2b", "#ffffff", "!"),
+    "left out": Look("left out on request", "#f3dca4", "#5b4300", "–"),
+    "resampled": Look("repeated on request", "#dcc6ea", "#3d1a52", "×2"),
+    "not reached": Look("not reached", "#9a9a9a", "#1a1a1a", "?"),
+}
+
+UNKNOWN_SHARD = "#8d99a3"
+# Shards keep clear of the reds and purples, which mean a fault. Each source runs from dark to light.
+_SOURCE_RAMPS = [
+    ("#0b4f8a", "#8fd0f7"),
+    ("#00684b", "#9fe3b4"),
+    ("#7a6a00", "#f0e442"),
+    ("#3f4a54", "#c5ced6"),
+]
+_ONE_SOURCE = (
+    "#0072b2 #009e73 #56b4e9 #c9bc1e #0b3d66 #8fd9b6 #5d6b78 #00585e #b5dcf5 #7a8a1a #35c2c9 #c5ced6"
+)
+
+
+def shard_colours(sources: list[str | None]) -> list[str]:
+    """A colour for each group of shards, given the source of each."""
+    named = list(dict.fromkeys(source for source in sources if source))
+    colours = []
+    for place, source in enumerate(sources):
+        nth = sources[:place].count(source)
+        if source is None:
+            colours.append(UNKNOWN_SHARD)
+        elif not 1 < len(named) <= len(_SOURCE_RAMPS):
+            colours.append(_ONE_SOURCE.split()[place])
+        else:
+            dark, light = _SOURCE_RAMPS[named.index(source)]
+            colours.append(_blend(dark, light, nth / max(1, sources.count(source) - 1)))
+    return colours
+
+
+def text(value: str, width: int = 600) -> str:
+    """plotly reads tags in labels, and users' text must stay text."""
+    return html.escape(shorten(value, width), quote=False)
+
+
+def lanes_layout(labels: list[str], lane_height: int, x_axis: dict[str, Any]) -> dict[str, Any]:
+    """Named lanes from the top down. The page sets the colour of text, to suit its theme."""
+    bare = {"showgrid": False, "zeroline": False, "ticks": "", "showline": False}
+    return {
+        "height": 46 + lane_height * max(1, len(labels)),
+        "margin": {"l": 112, "r": 6, "t": 4, "b": 42},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "font": {"size": 11},
+        "showlegend": False,
+        "hovermode": "closest",
+        "hoverlabel": {"bgcolor": "#22282e", "font": {"color": "#ffffff", "size": 12}, "align": "left"},
+        "xaxis": {**bare, **x_axis},
+        "yaxis": {
+            **bare,
+            "range": [len(labels) - 0.5, -0.5],
+            "tickvals": list(range(len(labels))),
+            "ticktext": [text(label, 18) for label in labels],
+            "ticklabelstandoff": 4,
+            "fixedrange": True,
+        },
+    }
+
+
+def whole_ticks(count: int) -> int:
+    """A round distance between ticks that never falls between two rows or steps."""
+    return next(
+        step for power in range(20) for digit in (1, 2, 5) if (step := digit * 10**power) * 13 >= count
+    )
+
+
+def _blend(start: str, end: str, share: float) -> str:
+    channels = zip(bytes.fromhex(start[1:]), bytes.fromhex(end[1:]), strict=True)
+    return "#" + bytes(round(a + (b - a) * share) for a, b in channels).hex()

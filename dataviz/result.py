@@ -1,0 +1,152 @@
+"""What `dv.audit`, `dv.load` and `dv.compare` return."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from dataviz.analysis import deliveries, verdict
+from dataviz.analysis.coverage import missing_ids, repeated_ids
+from dataviz.analysis.difference import Difference
+from dataviz.analysis.finding import Finding
+from dataviz.analysis.judgement import Judgement
+from dataviz.errors import DatavizError
+from dataviz.export.files import write_report
+from dataviz.export.page import build_page, plain_text
+from dataviz.export.subject import Subject
+from dataviz.trace.ids import Id
+
+
+class _Report:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write a report, by suffix: one self-contained .html page, or .json."""
+        return write_report(self._subject, path)
+
+    def __repr__(self) -> str:
+        return plain_text(self._subject)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from dataviz.notebook.view import PageView, mimebundle  # widgets are slow to import
+
+        view = PageView()
+        view.show(self._subject, build_page(self._subject))
+        return mimebundle(view, repr(self))
+
+
+class Audit(_Report):
+    """One run, judged. As a cell's last line it shows the dashboard.
+
+    Where a run has several loaders, methods take the name of one as `loader`.
+
+    >>> import dataviz as dv
+    >>> from torch.utils.data import DataLoader
+    >>> result = dv.audit(lambda *layout: DataLoader(["a", "b"]), world_size=2, key=str)
+    >>> result.ok, result.missing(), result.duplicated()
+    (False, [], {'a': 2, 'b': 2})
+    >>> result.findings[0].code
+    'not-split-across-ranks'
+    """
+
+    def __init__(self, judgement: Judgement) -> None:
+        super().__init__(Subject.of_one(judgement))
+        self._judgement = judgement
+        deliveries.create_view(judgement)
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no finding of severity "error" or "warning"."""
+        return self._judgement.ok
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Worst first."""
+        return list(self._judgement.findings)
+
+    @property
+    def verdict(self) -> str:
+        """The result in one sentence."""
+        return verdict.verdict(self._judgement)
+
+    @property
+    def caveats(self) -> list[str]:
+        """What this trace cannot show, and why."""
+        return verdict.caveats(self._judgement)
+
+    @property
+    def loaders(self) -> list[str]:
+        """The names of the loaders that were recorded."""
+        return list(self._judgement.loaders)
+
+    def missing(self, epoch: int = 0, *, loader: str | None = None) -> list[Id] | None:
+        """The sorted ids that were due and never arrived, or None where they are unknown.
+
+        Examples that an incomplete epoch did not reach are not missing.
+        """
+        return missing_ids(self._judgement.coverage(loader).epoch(epoch))
+
+    def duplicated(self, epoch: int = 0, *, loader: str | None = None) -> dict[Id, int]:
+        """For each id that arrived more than once, how many times."""
+        return repeated_ids(self._judgement.coverage(loader).epoch(epoch))
+
+    def deliveries(self, *, loader: str | None = None) -> Any:
+        """A pyarrow.Table of every example that reached the loop.
+
+        Its columns are loader, epoch, rank, worker (-1 in the main process), step, slot, source, shard and id.
+        """
+        return deliveries.deliveries(self._judgement, loader)
+
+    def sql(self, query: str) -> Any:
+        """Run a DuckDB query on the table `deliveries`, and return a pyarrow.Table."""
+        try:
+            return self._judgement.db.arrow(query)
+        except duckdb.Error as error:
+            raise DatavizError(
+                f"{error}\nQuery the table `deliveries`; see help(result.deliveries)."
+            ) from None
+
+
+class Comparison(_Report):
+    """How one epoch of two runs differs, by identity. As a cell's last line it shows them side by side.
+
+    >>> import dataviz as dv
+    >>> from torch.utils.data import DataLoader
+    >>> whole = dv.audit(lambda *layout: DataLoader(range(5), batch_size=2))
+    >>> cut = dv.audit(lambda *layout: DataLoader(range(5), batch_size=2, drop_last=True))
+    >>> comparison = dv.compare(whole, cut)
+    >>> comparison.lost, comparison.gained, comparison.first_different_step
+    ([4], [], 2)
+    """
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        self._difference = subject.difference or Difference(*subject.rows[0])  # which says why it cannot be
+
+    @property
+    def verdict(self) -> str:
+        """The difference in one sentence."""
+        return str(self._subject.contrast)
+
+    @cached_property
+    def lost(self) -> list[Id]:
+        """The sorted ids that only the first run delivered."""
+        return self._difference.lost_ids()
+
+    @cached_property
+    def gained(self) -> list[Id]:
+        """The sorted ids that only the second run delivered."""
+        return self._difference.gained_ids()
+
+    @property
+    def same_order(self) -> bool:
+        """Whether both deliver the same examples in the same order, reading each step across the ranks."""
+        return self._difference.same_order
+
+    @property
+    def first_different_step(self) -> int | None:
+        """The first step that does not hold the same examples, in the same order, in both. None if all do."""
+        return self._difference.first_step

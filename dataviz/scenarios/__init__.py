@@ -1,0 +1,20 @@
+"""Pipelines that fail as public bug reports describe, each with its fix.
+
+A scenario is a module with `make_loader`, `make_fixed` and `KEY`; its factories' defaults show the fault.
+"""
+
+from importlib import import_module
+from types import ModuleType
+
+from dataviz.errors import DatavizError
+
+NAMES = ("worker-tails",)
+
+
+def scenario(name: str) -> ModuleType:
+    if name not in NAMES:
+        raise DatavizError(f"There is no scenario {name!r}. There are: {', '.join(NAMES)}.")
+    try:
+        return import_module(f"{__name__}.{name.replace('-', '_')}")
+    except ModuleNotFoundError as error:
+        raise DatavizError(f"The scenario {name} needs {error.name}. Run: pip install {error.name}") from None

@@ -1,0 +1,77 @@
+"""Start `dataviz lab` as a user would, and work its page."""
+
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from urllib.request import ProxyHandler, build_opener
+
+from playwright.sync_api import expect
+
+PATIENCE_MS = 120_000
+
+
+@contextmanager
+def jupyterlab(home):
+    """Yields the URL that the command would open a browser on."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    token = secrets.token_hex(8)
+    # Otherwise running the notebook would save its outputs into the checkout.
+    settings = home / "config/lab/user-settings/@jupyterlab/docmanager-extension/plugin.jupyterlab-settings"
+    settings.parent.mkdir(parents=True)
+    settings.write_text(json.dumps({"autosave": False}))
+    options = [
+        *("--no-browser", "--ip=127.0.0.1", f"--port={port}", f"--IdentityProvider.token={token}"),
+        *(
+            "--LabApp.expose_app_in_browser=True",
+            "--LabApp.news_url=None",
+            "--LabApp.extension_manager=readonly",
+        ),
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
+    folders = {"JUPYTER_CONFIG_DIR": "config", "JUPYTER_DATA_DIR": "data", "JUPYTER_RUNTIME_DIR": "runtime"}
+    environment = {**os.environ, **{name: str(home / folder) for name, folder in folders.items()}}
+    with (home / "lab.log").open("w") as log:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "dataviz", "lab", *options], env=environment, cwd=home, stderr=log
+        )
+    try:
+        _wait_for(f"http://127.0.0.1:{port}/api", server, home / "lab.log")
+        [opener] = (home / "runtime").glob("jpserver-file-to-run-*.html")
+        yield opener.read_text().split('href="')[1].split('"')[0]
+    finally:
+        server.terminate()
+        server.wait(30)
+
+
+def _wait_for(url, server, log):
+    deadline = time.monotonic() + PATIENCE_MS / 1000
+    while server.poll() is None and time.monotonic() < deadline:
+        try:
+            return build_opener(ProxyHandler({})).open(url).close()
+        except OSError:
+            time.sleep(0.2)
+    raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
+
+
+def run_all(page, url):
+    page.set_default_timeout(PATIENCE_MS)
+    expect.set_options(timeout=PATIENCE_MS)
+    page.goto(url)
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+    )
+    page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+    expect(page.locator(".dv-page:has(.js-plotly-plot .main-svg)")).to_have_count(2)
+
+
+def nudge(page, parameter, steps, dashboard=0):
+    handle = page.locator(f".dv-{parameter} .noUi-handle").nth(dashboard)
+    for _ in range(abs(steps)):
+        handle.press("ArrowRight" if steps > 0 else "ArrowLeft")

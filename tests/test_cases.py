@@ -1,0 +1,57 @@
+"""Pipelines modelled on public bug reports. `answers.json` holds what a plain loop over real processes received
+from each, and under `cause` (model-labelled) the codes of which one fits."""
+
+import json
+from collections import Counter
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import dataviz as dv
+
+ANSWERS = json.loads((Path(__file__).parent / "cases" / "answers.json").read_text())
+CODES_WITH_RULES = {
+    *("tail-dropped-per-worker", "not-split-across-workers", "not-split-across-ranks", "padded"),
+    *("unexpected-examples", "uneven-steps", "idle-workers"),
+}
+
+
+@cache
+def audited(name):
+    case = import_module(f"cases.{name}")
+    return dv.audit(
+        case.make_loader,
+        case.WORLD_SIZE,
+        case.NUM_WORKERS,
+        case.EPOCHS,
+        key="id",
+        expected=case.EXPECTED_IDS,
+        on_epoch=getattr(case, "on_epoch", None),
+    )
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_counts_match_a_plain_loop(name):
+    result = audited(name)
+    for epoch, answer in enumerate(ANSWERS[name]["epochs"]):
+        rows = [row for row in result.deliveries().to_pylist() if row["epoch"] == epoch]
+        batches = Counter((row["rank"], max(row["worker"], 0)) for row in rows if row["slot"] == 0)
+        assert len(rows) == answer["delivered"]
+        assert result.missing(epoch) == answer["missing"]
+        assert list(result.duplicated(epoch)) == answer["duplicated"]
+        assert answer["batches_per_worker"] == [
+            [batches[rank, worker] for worker in range(len(workers))]
+            for rank, workers in enumerate(answer["batches_per_worker"])
+        ]
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_cause_is_named_if_it_has_a_rule_and_never_guessed(name):
+    causes = set(ANSWERS[name]["cause"])
+    raised = {finding.code for finding in audited(name).findings if finding.severity != "note"}
+    if causes & CODES_WITH_RULES or not causes:
+        assert raised == causes & CODES_WITH_RULES
+    else:
+        assert raised <= {"unexplained-loss", "unexplained-repeats", "unexpected-examples"}
