@@ -81,9 +81,7 @@ def compare(a: Audit, b: Audit, epoch: int = 0, *, loader: str | None = None) ->
     """Say what differs between one epoch of two runs, by identity. See `Comparison` for an example."""
     for run in (a, b):
         if not isinstance(run, Audit):
-            raise DatavizError(
-                f"dv.compare takes results of dv.audit or dv.load, not a {type(run).__name__}."
-            )
+            raise DatavizError(f"dv.compare takes results of dv.audit or dv.load, not a {type(run).__name__}.")
     sides = [Side("First run", "the first run", a._judgement), Side("Second run", "the second", b._judgement)]
     return Comparison(Subject(sides, [[side.judgement.coverage(loader).epoch(epoch) for side in sides]]))
 

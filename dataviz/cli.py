@@ -35,12 +35,8 @@ def lab(context: typer.Context) -> None:
 
 @app.command()
 def demo(
-    scenario: Annotated[str, typer.Argument(help=f"One of: {', '.join(scenarios.NAMES)}.")] = scenarios.NAMES[
-        0
-    ],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The report: .html or .json.")] = Path(
-        "report.html"
-    ),
+    scenario: Annotated[str, typer.Argument(help=f"One of: {', '.join(scenarios.NAMES)}.")] = scenarios.NAMES[0],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The report: .html or .json.")] = Path("report.html"),
 ) -> None:
     """Audit a bundled failure beside its fix, and write the report."""
     from dataviz import api  # slow to import, and --help needs none of it
@@ -65,9 +61,7 @@ def _notebooks() -> Path:
             if not (copies / notebook.name).exists():
                 shutil.copyfile(notebook, copies / notebook.name)
     except OSError as error:
-        raise DatavizError(
-            f"{copies} cannot be written ({error.strerror}). Run this in another folder."
-        ) from None
+        raise DatavizError(f"{copies} cannot be written ({error.strerror}). Run this in another folder.") from None
     return copies
 
 

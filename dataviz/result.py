@@ -105,9 +105,7 @@ class Audit(_Report):
         try:
             return self._judgement.db.arrow(query)
         except duckdb.Error as error:
-            raise DatavizError(
-                f"{error}\nQuery the table `deliveries`; see help(result.deliveries)."
-            ) from None
+            raise DatavizError(f"{error}\nQuery the table `deliveries`; see help(result.deliveries).") from None
 
 
 class Comparison(_Report):

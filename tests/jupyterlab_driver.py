@@ -14,6 +14,11 @@ from playwright.sync_api import expect
 
 PATIENCE_MS = 120_000
 
+_SETTINGS = {
+    "docmanager-extension/plugin": {"autosave": False},  # or outputs would be saved into the checkout
+    "apputils-extension/notification": {"fetchNews": "false"},
+}
+
 
 @contextmanager
 def jupyterlab(home):
@@ -22,17 +27,13 @@ def jupyterlab(home):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     token = secrets.token_hex(8)
-    # Otherwise running the notebook would save its outputs into the checkout.
-    settings = home / "config/lab/user-settings/@jupyterlab/docmanager-extension/plugin.jupyterlab-settings"
-    settings.parent.mkdir(parents=True)
-    settings.write_text(json.dumps({"autosave": False}))
+    for plugin, values in _SETTINGS.items():
+        settings = home / f"config/lab/user-settings/@jupyterlab/{plugin}.jupyterlab-settings"
+        settings.parent.mkdir(parents=True)
+        settings.write_text(json.dumps(values))
     options = [
         *("--no-browser", "--ip=127.0.0.1", f"--port={port}", f"--IdentityProvider.token={token}"),
-        *(
-            "--LabApp.expose_app_in_browser=True",
-            "--LabApp.news_url=None",
-            "--LabApp.extension_manager=readonly",
-        ),
+        *("--LabApp.expose_app_in_browser=True", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]
     folders = {"JUPYTER_CONFIG_DIR": "config", "JUPYTER_DATA_DIR": "data", "JUPYTER_RUNTIME_DIR": "runtime"}
@@ -64,11 +65,14 @@ def run_all(page, url):
     page.set_default_timeout(PATIENCE_MS)
     expect.set_options(timeout=PATIENCE_MS)
     page.goto(url)
-    page.wait_for_function(
-        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-    )
+    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
     page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
-    expect(page.locator(".dv-page:has(.js-plotly-plot .main-svg)")).to_have_count(2)
+    expect(page.locator(".dv-verdict").last).to_contain_text("All 100 examples")
+
+
+def scroll_to_cell(page, index):
+    """JupyterLab lays out only the cells that are in view."""
+    page.evaluate("index => jupyterapp.shell.currentWidget.content.scrollToItem(index, 'center')", index)
 
 
 def nudge(page, parameter, steps, dashboard=0):

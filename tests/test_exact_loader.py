@@ -135,9 +135,7 @@ def test_a_mix_meets_its_quotas_evenly(options, quotas):
 
 def test_mixes_nest():
     inner = dv.mix([["a"], ["b0", "b1"]]).map(str.upper)
-    assert epochs_of(dv.mix([inner, list("wxyz")]), 1, shuffle=False) == [
-        ["A", "w", "B0", "x", "A", "y", "B1", "z"]
-    ]
+    assert epochs_of(dv.mix([inner, list("wxyz")]), 1, shuffle=False) == [["A", "w", "B0", "x", "A", "y", "B1", "z"]]
 
 
 def split_stream():

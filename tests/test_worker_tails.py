@@ -82,9 +82,7 @@ def test_ranks_that_all_read_everything_lose_one_remainder():
 
 
 def test_with_no_key_rows_are_known_by_position():
-    assert dv.audit(make_loader, num_workers=2).missing() == [
-        f"{s}:{n}" for s in "ab" for n in (10, 11, 22, 23)
-    ]
+    assert dv.audit(make_loader, num_workers=2).missing() == [f"{s}:{n}" for s in "ab" for n in (10, 11, 22, 23)]
 
 
 @pytest.mark.parametrize("order", [list, sorted], ids=["in order", "in another order"])

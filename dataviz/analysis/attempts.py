@@ -38,9 +38,7 @@ def _first_facts(rank_folder: Path) -> list[Fact]:
     reader = LogReader(rank_folder / folder.MAIN_LOG, _PEEK_BYTES)
     facts = next((chunk.facts for chunk in reader if chunk.facts), [])
     if reader.damage and not facts:
-        raise DatavizError(
-            f"{reader.path} is damaged: {reader.damage}. Copy it again, or move its folder away."
-        )
+        raise DatavizError(f"{reader.path} is damaged: {reader.damage}. Copy it again, or move its folder away.")
     return facts
 
 

@@ -35,9 +35,7 @@ class Coverage:
                 for finding in rule(epoch):
                     first = found.get((finding.code, finding.severity), finding)
                     epochs = (*first.epochs, epoch.number)
-                    found[finding.code, finding.severity] = replace(
-                        first, loader=self.loader.name, epochs=epochs
-                    )
+                    found[finding.code, finding.severity] = replace(first, loader=self.loader.name, epochs=epochs)
         return list(found.values())
 
 
@@ -50,9 +48,7 @@ def missing_ids(epoch: Epoch, limit: int | None = None) -> list[Id] | None:
         most=limit,
     )
     # Rows that were all read but gave fewer ids than rows hide ids that nobody has seen.
-    hidden = epoch.complete and epoch.due > sum(
-        epoch.states[state] for state in ("once", "repeated", "dropped")
-    )
+    hidden = epoch.complete and epoch.due > sum(epoch.states[state] for state in ("once", "repeated", "dropped"))
     if hidden or (values and values[0][0] is None):
         return None
     return _in_order(epoch, [epoch.loader.to_id(value) for (value,) in values])

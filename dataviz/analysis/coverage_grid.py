@@ -82,11 +82,9 @@ def coverage_grid(epochs: Sequence[Epoch]) -> Grid:
     )
     cells: list[list[Cell]] = [[] for _ in epochs]
     for side, line, column, fates, value, times in sorted(binned, key=lambda row: row[:3]):
-        shown = value is not None and epochs[side].loader.identity != "content" or _is_small(value)
+        shown = _is_small(value) if epochs[side].loader.identity == "content" else value is not None
         counts = {FATES[fate]: fates[fate] for fate in sorted(fates)}
-        cells[side].append(
-            Cell(line, column, counts, str(from_sql(value, id_type)) if shown else None, times)
-        )
+        cells[side].append(Cell(line, column, counts, str(from_sql(value, id_type)) if shown else None, times))
     for epoch, own in zip(epochs, cells, strict=True):
         if not epoch.complete:
             own += _unreached(lines, per_cell, own)
@@ -119,15 +117,15 @@ def _is_small(value: object) -> bool:
 def _geometry(extents: list[int]) -> tuple[int, int, bool]:
     """Columns, rows in a cell, and whether ids fit. A long shard wraps onto further lines."""
     longest = max(extents, default=1)
-    columns = ceil(longest / ceil(longest / _LABELLED_COLUMNS))
+    wraps = ceil(longest / _LABELLED_COLUMNS)
+    columns = ceil(longest / wraps) if wraps <= 2 else 10
     if sum(ceil(rows / columns) for rows in extents) <= _LINES:
         return columns, 1, True
     sizes = (digit * 10**power for power in count() for digit in (1, 2, 5))
     per_cell = next(
         size
         for size in sizes
-        if longest <= _COLUMNS * size
-        or sum(ceil(rows / (_COLUMNS * size)) for rows in extents) <= _LINES // 2
+        if longest <= _COLUMNS * size or sum(ceil(rows / (_COLUMNS * size)) for rows in extents) <= _LINES // 2
     )
     return min(_COLUMNS, ceil(longest / per_cell)), per_cell, False
 

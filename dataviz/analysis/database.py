@@ -1,17 +1,38 @@
 """A private DuckDB database. Users' text reaches it as parameters and Arrow tables, never as SQL."""
 
+import os
 import secrets
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import duckdb
 import pyarrow as pa
 
 _MEMORY_LIMIT = "1200MB"
+
+
+class _Lease:
+    """Closes a connection when its last user goes, but only in the process that opened it.
+
+    A forked DataLoader worker that garbage-collected a connection would crash on threads it does not have.
+    """
+
+    _open: ClassVar[set[duckdb.DuckDBPyConnection]] = set()
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._open.add(connection)
+        weakref.finalize(self, self._close, connection, os.getpid())
+
+    @classmethod
+    def _close(cls, connection: duckdb.DuckDBPyConnection, owner: int) -> None:
+        if os.getpid() == owner:
+            cls._open.discard(connection)
+            connection.close()
 
 
 class Database:
@@ -29,6 +50,7 @@ class Database:
             }
         )
         self.schema = "main"
+        self._lease = _Lease(self._connection)
 
     def in_new_schema(self, number: int) -> "Database":
         scoped = copy(self)

@@ -14,16 +14,12 @@ def create_view(judgement: Judgement) -> None:
         "CREATE TABLE loaders AS FROM given",
         given=pa.table({"number": range(len(judgement.loaders)), "loader": list(judgement.loaders)}),
     )
-    judgement.db.run(
-        f"CREATE VIEW deliveries AS SELECT * EXCLUDE (number) FROM ({_select(judgement, None)[0]})"
-    )
+    judgement.db.run(f"CREATE VIEW deliveries AS SELECT * EXCLUDE (number) FROM ({_select(judgement, None)[0]})")
 
 
 def deliveries(judgement: Judgement, loader: str | None) -> Any:
     select, id_type = _select(judgement, loader)
-    table = judgement.db.arrow(
-        f"SELECT * EXCLUDE (number) FROM ({select}) ORDER BY number, epoch, rank, step, slot"
-    )
+    table = judgement.db.arrow(f"SELECT * EXCLUDE (number) FROM ({select}) ORDER BY number, epoch, rank, step, slot")
     if id_type != "tagged":
         return table
     ids = [None if value is None else untag(value) for value in table["id"].to_pylist()]

@@ -56,7 +56,9 @@ class Difference:
         if not self.same_order:
             return f"Both deliver the same examples, but their orders part at step {self.first_step:,}."
         if self.first_step is not None:
-            return f"Both deliver the same examples in the same order, batched differently from step {self.first_step:,}."
+            return (
+                f"Both deliver the same examples in the same order, batched differently from step {self.first_step:,}."
+            )
         return "Both deliver the same examples at the same steps, in the same order."
 
     def _only_in(self, here: str, there: str, limit: int | None) -> list[Id]:
@@ -65,9 +67,7 @@ class Difference:
         return sorted((from_sql(value, self._id_type) for (value,) in rows), key=sort_key)
 
     def _tally(self, epoch: Epoch) -> str:
-        return (
-            f"SELECT {self._id(epoch)} AS id, times FROM ledger WHERE epoch = {epoch.number:d} AND times > 0"
-        )
+        return f"SELECT {self._id(epoch)} AS id, times FROM ledger WHERE epoch = {epoch.number:d} AND times > 0"
 
     def _sequence(self, epoch: Epoch) -> str:
         """Each step, read across the ranks in order."""
@@ -78,6 +78,4 @@ class Difference:
         return id_as(epoch.loader.id_type, self._id_type)
 
     def _against_b(self, side: Callable[[Epoch], str], sql: str, **inputs: Any) -> list[tuple[Any, ...]]:
-        return self.a.run(
-            f"WITH a AS ({side(self.a)}) {sql}", b=self.b.loader.db.arrow(side(self.b)), **inputs
-        )
+        return self.a.run(f"WITH a AS ({side(self.a)}) {sql}", b=self.b.loader.db.arrow(side(self.b)), **inputs)

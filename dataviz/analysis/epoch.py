@@ -33,9 +33,7 @@ class Epoch:
         self.number, self.complete = scope.epoch, scope.complete
         self.settings = scope.passes[0].settings
         self.steps = {p.rank: p.steps for p in scope.passes}
-        self.states = Counter[str](
-            dict(self.run("SELECT state, count(*) FROM ledger WHERE epoch = $epoch GROUP BY 1"))
-        )
+        self.states = Counter[str](dict(self.run("SELECT state, count(*) FROM ledger WHERE epoch = $epoch GROUP BY 1")))
         self.delivered: int = self.value(
             "SELECT coalesce(sum(size), 0) FROM frames WHERE epoch = $epoch AND step IS NOT NULL"
         )

@@ -22,9 +22,7 @@ class Expected:
         wanted = f"({id_as(self.id_type, id_type)})::{SQL_TYPES[id_type]} AS id"
         if isinstance(self.ids, range):
             numbers = f"{self.ids.start:d} + {self.ids.step:d} * range AS id FROM range({len(self.ids):d})"
-            database.run(
-                f"CREATE VIEW expected AS SELECT ordinal, {wanted} FROM (SELECT range AS ordinal, {numbers})"
-            )
+            database.run(f"CREATE VIEW expected AS SELECT ordinal, {wanted} FROM (SELECT range AS ordinal, {numbers})")
         else:
             database.run(
                 f"CREATE TABLE expected AS SELECT min(ordinal) AS ordinal, {wanted} FROM given GROUP BY ALL",
@@ -36,9 +34,7 @@ def read_expected(ids: Any) -> Expected:
     if isinstance(ids, range):
         return Expected(ids, "int")
     if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
-        raise DatavizError(
-            f"expected={ids!r} must be a collection of ids, such as a list, an array or range(1000)."
-        )
+        raise DatavizError(f"expected={ids!r} must be a collection of ids, such as a list, an array or range(1000).")
     if isinstance(ids, pa.Array | pa.ChunkedArray):
         if pa.types.is_integer(ids.type) and not ids.null_count:
             return Expected(ids, "int")

@@ -17,9 +17,7 @@ from dataviz.trace.format import NO_WORKER, UNKNOWN, Kind
 from dataviz.trace.reader import Chunk, Fact, LogReader
 
 _ROWS_PER_INSERT = 500_000
-_WHERE = (
-    "rank INT, worker INT, iterator UINTEGER, round UINTEGER, number UINTEGER, started BIGINT, took BIGINT"
-)
+_WHERE = "rank INT, worker INT, iterator UINTEGER, round UINTEGER, number UINTEGER, started BIGINT, took BIGINT"
 _EXAMPLE = "frame BIGINT, slot INT, shard INT, row BIGINT"
 _TABLES = {
     "fetched": f"{_WHERE}, frame BIGINT, kind UTINYINT, size UINTEGER, id_codec UTINYINT",
@@ -32,9 +30,7 @@ _TABLES = {
 def ingest(trace: Path, attempt: int, database: Database) -> Run:
     attempts = find_attempts(trace)
     if not -len(attempts) <= attempt < len(attempts):
-        raise DatavizError(
-            f"attempt={attempt} is not in {trace}, which holds attempts 0 to {len(attempts) - 1}."
-        )
+        raise DatavizError(f"attempt={attempt} is not in {trace}, which holds attempts 0 to {len(attempts) - 1}.")
     logs = attempts[attempt]
     first = logs[0][1]
     run = Run(
@@ -54,9 +50,7 @@ def ingest(trace: Path, attempt: int, database: Database) -> Run:
         for log in [path / folder.MAIN_LOG, *sorted(path.glob(folder.WORKER_LOGS))]:
             _Log(run, fact["rank"], tables).read(log)
     tables.flush()
-    run.catalogs = {
-        name: folder.read_catalog(trace, name) for name in {p.catalog for p in run.passes} if name
-    }
+    run.catalogs = {name: folder.read_catalog(trace, name) for name in {p.catalog for p in run.passes} if name}
     return run
 
 
@@ -68,9 +62,7 @@ class _Tables:
         self._database = database
         self._waiting: dict[str, list[Any]] = defaultdict(list)
         self._rows = 0
-        database.run(
-            "CREATE SCHEMA raw;" + "".join(f"CREATE TABLE raw.{n} ({c});" for n, c in _TABLES.items())
-        )
+        database.run("CREATE SCHEMA raw;" + "".join(f"CREATE TABLE raw.{n} ({c});" for n, c in _TABLES.items()))
 
     def add(self, name: str, table: Any) -> None:
         if len(table):

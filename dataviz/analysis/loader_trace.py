@@ -41,9 +41,7 @@ class LoaderTrace:
         self.all_placed = self._all_placed()
         self.identity = self._choose_identity()
         own_types = [self._position_type()] if self.identity == "position" else self._stored_types
-        self.id_type = common_type(
-            [*own_types, *([expected.id_type] if expected and len(expected.ids) else [])]
-        )
+        self.id_type = common_type([*own_types, *([expected.id_type] if expected and len(expected.ids) else [])])
         self._create_examples()
         if expected:
             expected.create_table(self.db, self.id_type)
@@ -77,9 +75,7 @@ class LoaderTrace:
         return None
 
     def _create_frames(self) -> None:
-        passes = {
-            name: [getattr(p, name) for p in self.passes] for name in ("rank", "iterator", "round", "epoch")
-        }
+        passes = {name: [getattr(p, name) for p in self.passes] for name in ("rank", "iterator", "round", "epoch")}
         # A full join: a delivery whose fetch is lost still counts as a step.
         self.db.run(
             f"""
@@ -106,18 +102,13 @@ class LoaderTrace:
             "shard": pa.array([shard.number for shard in self.shards], pa.int64()),
             "run_shard": pa.array([self.run.shards.get(shard.key) for shard in self.shards], pa.int32()),
         }
-        for names, arrow_type in [
-            ("source name id_prefix", pa.string()),
-            ("rows first id_offset", pa.int64()),
-        ]:
+        for names, arrow_type in [("source name id_prefix", pa.string()), ("rows first id_offset", pa.int64())]:
             columns |= {n: pa.array([getattr(s, n) for s in self.shards], arrow_type) for n in names.split()}
         self.db.run("CREATE TABLE shards AS FROM given", given=pa.table(columns))
 
     def _rows(self, id_type: IdType | None) -> str:
         """SQL for the rows of this loader's frames; with their ids as `id_type`, if that is given."""
-        selects = [
-            f"SELECT frame, slot, shard, row, NULL::{SQL_TYPES[id_type or 'int']} AS id FROM raw.rows_none"
-        ]
+        selects = [f"SELECT frame, slot, shard, row, NULL::{SQL_TYPES[id_type or 'int']} AS id FROM raw.rows_none"]
         for stored in self._stored_types:
             value = id_as(stored, id_type) if id_type else "NULL"
             selects.append(f"SELECT frame, slot, shard, row, {value} AS id FROM raw.rows_{stored}")
@@ -154,11 +145,7 @@ class LoaderTrace:
             raise DatavizError(f"expected cannot be checked. {self.key_problem}")
         got = self.db.run("SELECT id FROM delivered WHERE id IS NOT NULL LIMIT 1")
         due = self.db.run("SELECT id FROM expected ORDER BY ordinal LIMIT 1")
-        if (
-            not got
-            or not due
-            or self.db.value("SELECT EXISTS (FROM delivered SEMI JOIN expected USING (id))")
-        ):
+        if not got or not due or self.db.value("SELECT EXISTS (FROM delivered SEMI JOIN expected USING (id))"):
             return
         got_id, due_id = self.to_id(got[0][0]), self.to_id(due[0][0])
         if self.identity != "key":

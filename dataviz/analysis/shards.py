@@ -34,6 +34,8 @@ def merge_shards(run: Run, passes: list[Pass]) -> list[Shard]:
     keys = sorted(listed, key=lambda key: key[0])
     several_sources = len({source for source, _ in keys}) > 1
     names = _names([(key[0], listed[key]["name"]) for key in keys])
+    if len(keys) == 1 and passes[0].settings.origins == "index":
+        names = ["dataset"]  # it has no shards to speak of
     sizes_listed = all(shard["rows"] is not None for shard in listed.values())
 
     shards: list[Shard] = []

@@ -105,9 +105,7 @@ def _segments(
         WHERE epoch = $epoch GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
         """,
         lanes=pa.table({"rank": ranks, "worker": workers, "lane": list(lane_of.values())}),
-        colours=pa.table(
-            {"shard": pa.array(range(len(colours)), pa.int64()), "colour": pa.array(colours, pa.int64())}
-        ),
+        colours=pa.table({"shard": pa.array(range(len(colours)), pa.int64()), "colour": pa.array(colours, pa.int64())}),
     )
     segments = []
     for lane, step, group, examples, first in rows:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataviz.analysis.coverage import Coverage
 from dataviz.analysis.epoch import Epoch
 from dataviz.analysis.judgement import Judgement
-from dataviz.analysis.wording import count, some
+from dataviz.analysis.wording import count, some, verb
 
 _IDENTITIES = {
     "position": "are told apart by their position in the data, which hides repeats made inside a dataset. "
@@ -18,6 +18,8 @@ _IDENTITIES = {
 def verdict(judgement: Judgement) -> str:
     epoch = judgement.telling_epoch()
     sentence = judgement.findings[0].title if judgement.findings else _healthy(epoch)
+    if [finding.code for finding in judgement.findings] == ["tail-dropped"] and judgement.ok and epoch.complete:
+        sentence = _only_a_remainder(epoch)
     where = [epoch.loader.name] if len(judgement.loaders) > 1 else []
     epochs = judgement.loaders[epoch.loader.name].epochs
     if len(epochs) > 1 and not (judgement.findings and len(judgement.findings[0].epochs) == len(epochs)):
@@ -43,6 +45,12 @@ def _healthy(epoch: Epoch) -> str:
     filtered = f", after a filter removes {epoch.states['filtered']:,}" if epoch.states["filtered"] else ""
     subject = "The 1 example arrives" if epoch.due == 1 else f"All {arrived} arrive"
     return f"{subject} exactly once{filtered}."
+
+
+def _only_a_remainder(epoch: Epoch) -> str:
+    arrive = verb(epoch.delivered, "arrives", "arrive")
+    remainder = f"a last remainder of {epoch.states['dropped']:,}"
+    return f"{count(epoch.delivered, 'example')} {arrive} exactly once, and {remainder} is left out on request."
 
 
 def caveats(judgement: Judgement) -> list[str]:

@@ -1,7 +1,7 @@
 """Record batches where they are assembled: in a worker, or in the main process if there is none."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +13,12 @@ from torch.utils.data import get_worker_info
 
 from dataviz.capture.adapters.base import Adapter
 from dataviz.capture.content import content_id
-from dataviz.capture.keys import Key, explain_bad_key, ids_of_examples, ids_of_item
 from dataviz.capture.journal import Journal, Origins, Stage, describe_failure, warn
+from dataviz.capture.keys import Key, explain_bad_key, ids_of_examples, ids_of_item
 from dataviz.errors import DatavizError
 from dataviz.trace import folder
 from dataviz.trace.format import Kind
+from dataviz.trace.ids import as_ids
 from dataviz.trace.writer import PassId
 
 Collate = Callable[[Any], Any]
@@ -71,13 +72,11 @@ class Ticket:
 class FetchTap:
     """Sees examples on their way into collate_fn, and logs each fetch."""
 
-    def __init__(
-        self, ticket: Ticket, journal: Journal, pass_id: PassId, dataset: Any, batched: bool
-    ) -> None:
+    def __init__(self, ticket: Ticket, journal: Journal, pass_id: PassId, dataset: Any, batched: bool) -> None:
         self._ticket, self._journal, self._pass_id, self._batched = ticket, journal, pass_id, batched
         self._adapter = copy(ticket.adapter)
         self._adapter.start(dataset, journal, pass_id)
-        self._ids: list[Any] | None = None
+        self._ids: Sequence[Any] | None = None
         self._count = 0
 
     def __call__(self, data: Any) -> Any:
@@ -147,7 +146,7 @@ class FetchTap:
         self._ids, self._count = None, len(examples)
         if key is not None:
             try:
-                self._ids = ids_of_examples(data, key) if listed else ids_of_item(data, key)
+                self._ids = as_ids(ids_of_examples(data, key) if listed else ids_of_item(data, key))
                 self._count = len(self._ids)
                 return
             except Exception as error:

@@ -27,9 +27,7 @@ class LoaderNames:
                 self._datasets[name] = (id(dataset), len(dataset))
             return True
         held = self._datasets[name]
-        return bool(
-            held() is dataset if callable(held) else held[0] == id(dataset) and held[1] == len(dataset)
-        )
+        return bool(held() is dataset if callable(held) else held[0] == id(dataset) and held[1] == len(dataset))
 
 
 def _global_name(loader: Any) -> str | None:

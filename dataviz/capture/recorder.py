@@ -14,18 +14,19 @@ from typing import Any
 
 import torch
 
-from dataviz import __version__
 from dataviz.capture import adapters, torch_hooks
 from dataviz.capture.delivery import DeliveryTap
 from dataviz.capture.fetching import Collate, Ticket
-from dataviz.capture.keys import Key, describe_key, ids_of_examples
 from dataviz.capture.journal import Journal, describe_failure, warn
+from dataviz.capture.keys import Key, describe_key, ids_of_examples
 from dataviz.capture.naming import LoaderNames
 from dataviz.capture.patches import PATCHES
 from dataviz.capture.settings import describe_loader
 from dataviz.trace import folder
 from dataviz.trace.format import Kind
+from dataviz.trace.ids import as_ids
 from dataviz.trace.writer import PassId
+from dataviz.version import __version__
 
 _LIBRARIES = ("torch", "datasets", "torchdata", "webdataset", "accelerate", "lightning", "transformers")
 
@@ -92,7 +93,7 @@ class Recorder:
         journal = self.journal()
         for loader, pass_id in self._dry_loaders.values():
             for examples, (shards, rows) in adapters.for_loader(loader).undropped(loader.dataset, journal):
-                ids = ids_of_examples(examples, self._key)
+                ids = as_ids(ids_of_examples(examples, self._key))
                 journal.examples(Kind.NAMED, pass_id, 0, len(ids), shards=shards, rows=rows, ids=ids)
                 yield
 

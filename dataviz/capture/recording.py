@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dataviz.capture.keys import Key, check_key
 from dataviz.capture.journal import warn
+from dataviz.capture.keys import Key, check_key
 from dataviz.capture.recorder import Recorder
 from dataviz.errors import DatavizError
 from dataviz.trace import folder

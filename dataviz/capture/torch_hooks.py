@@ -82,9 +82,7 @@ def _process_data(original: Method, iterator: Any, data: Any, worker: int, *rest
     return original(iterator, data, worker, *rest)
 
 
-def _create_fetcher(
-    original: Method, kind: int, dataset: Any, batched: bool, collate: Any, *rest: Any
-) -> Any:
+def _create_fetcher(original: Method, kind: int, dataset: Any, batched: bool, collate: Any, *rest: Any) -> Any:
     if isinstance(collate, Ticket):
         collate = collate.start_round(dataset, batched)
     return original(kind, dataset, batched, collate, *rest)

@@ -31,9 +31,7 @@ class Page:
 def build_page(subject: Subject) -> Page:
     figures: dict[str, Figure] = {}
     rows = [_row(epochs, f"{number}", figures) for number, epochs in enumerate(subject.rows)]
-    return Page(
-        render("page.html.j2", sides=describe_sides(subject), rows=rows, contrast=subject.contrast), figures
-    )
+    return Page(render("page.html.j2", sides=describe_sides(subject), rows=rows, contrast=subject.contrast), figures)
 
 
 def plain_text(subject: Subject) -> str:
@@ -42,9 +40,7 @@ def plain_text(subject: Subject) -> str:
     for side in subject.sides:
         judgement = side.judgement
         title = f"{side.title}: " if len(subject.sides) > 1 else ""
-        lines = [
-            f"  {finding.severity}: {finding.code}. {finding.detail}" for finding in judgement.findings[:1]
-        ]
+        lines = [f"  {finding.severity}: {finding.code}. {finding.detail}" for finding in judgement.findings[:1]]
         lines += [f"  {f.severity}: {f.code}. {f.title} {f.detail}" for f in judgement.findings[1:]]
         blocks.append("\n".join([title + verdict.verdict(judgement), *lines]))
     return "\n".join(filter(None, [*blocks, subject.contrast]))
@@ -83,11 +79,7 @@ def _row(epochs: Sequence[Epoch], prefix: str, figures: dict[str, Figure]) -> di
         names = {"heatmap": f"{prefix}-heatmap-{side}", "timeline": f"{prefix}-timeline-{side}"}
         figures |= {names["heatmap"]: heatmap(grid, side), names["timeline"]: timeline(bins, side)}
         panels.append({**names, "epoch": epoch, "fates": fate_counts(epoch)})
-    return {
-        "panels": panels,
-        "fates": [FATE_LOOKS[fate] for fate in fates_shown(grid)],
-        "shards": shard_legend(bins),
-    }
+    return {"panels": panels, "fates": [FATE_LOOKS[fate] for fate in fates_shown(grid)], "shards": shard_legend(bins)}
 
 
 def _prose(text: str) -> Markup:

@@ -23,9 +23,7 @@ def heatmap(grid: Grid, side: int) -> Figure:
         "zmin": -0.5,
         "zmax": len(FATES) - 0.5,
         "colorscale": [
-            [(n + edge) / len(FATES), FATE_LOOKS[fate].fill]
-            for n, fate in enumerate(FATES)
-            for edge in (0, 1)
+            [(n + edge) / len(FATES), FATE_LOOKS[fate].fill] for n, fate in enumerate(FATES) for edge in (0, 1)
         ],
         "showscale": False,
         "xgap": gap if grid.labelled else 0,
@@ -34,7 +32,7 @@ def heatmap(grid: Grid, side: int) -> Figure:
         "hoverinfo": "text",
         "hoverongaps": False,
     }
-    title = "row in shard" if grid.by_shard else "example, in order of id"
+    title = "row" if grid.by_shard else "example, in order of id"
     if any(line.first_row for line in grid.lines):
         title += ", from the start of the line"
     x_axis = {
@@ -45,9 +43,7 @@ def heatmap(grid: Grid, side: int) -> Figure:
     labels = [f"from {line.first_row:,}" if line.first_row else line.label for line in grid.lines]
     layout = lanes_layout(labels, 32 if grid.labelled else 18, x_axis)
     if not cells:
-        layout["annotations"] = [
-            {"text": "no examples", "xref": "paper", "yref": "paper", "showarrow": False}
-        ]
+        layout["annotations"] = [{"text": "no examples", "xref": "paper", "yref": "paper", "showarrow": False}]
     return {"data": [tiles, _lettering(grid, cells)], "layout": layout}
 
 
@@ -78,10 +74,7 @@ def _lettering(grid: Grid, cells: list[Cell]) -> dict[str, Any]:
         "x": [cell.column * size + (size - 1) / 2 for cell in cells],
         "y": [cell.line for cell in cells],
         "text": words,
-        "textfont": {
-            "color": [FATE_LOOKS[_fate(cell)].ink for cell in cells],
-            "size": 11 if grid.labelled else 7,
-        },
+        "textfont": {"color": [FATE_LOOKS[_fate(cell)].ink for cell in cells], "size": 10.5 if grid.labelled else 7},
         "hoverinfo": "skip",
     }
 

@@ -27,17 +27,12 @@ FATE_LOOKS = {
     "not reached": Look("not reached", "#9a9a9a", "#1a1a1a", "?"),
 }
 
+_LABEL_WIDTH = 20
+
 UNKNOWN_SHARD = "#8d99a3"
 # Shards keep clear of the reds and purples, which mean a fault. Each source runs from dark to light.
-_SOURCE_RAMPS = [
-    ("#0b4f8a", "#8fd0f7"),
-    ("#00684b", "#9fe3b4"),
-    ("#7a6a00", "#f0e442"),
-    ("#3f4a54", "#c5ced6"),
-]
-_ONE_SOURCE = (
-    "#0072b2 #009e73 #56b4e9 #c9bc1e #0b3d66 #8fd9b6 #5d6b78 #00585e #b5dcf5 #7a8a1a #35c2c9 #c5ced6"
-)
+_SOURCE_RAMPS = [("#0b4f8a", "#8fd0f7"), ("#00684b", "#9fe3b4"), ("#7a6a00", "#f0e442"), ("#3f4a54", "#c5ced6")]
+_ONE_SOURCE = "#0072b2 #009e73 #56b4e9 #c9bc1e #0b3d66 #8fd9b6 #5d6b78 #00585e #b5dcf5 #7a8a1a #35c2c9 #c5ced6"
 
 
 def shard_colours(sources: list[str | None]) -> list[str]:
@@ -63,10 +58,11 @@ def text(value: str, width: int = 600) -> str:
 
 def lanes_layout(labels: list[str], lane_height: int, x_axis: dict[str, Any]) -> dict[str, Any]:
     """Named lanes from the top down. The page sets the colour of text, to suit its theme."""
+    longest = min(_LABEL_WIDTH, max(map(len, labels), default=0))
     bare = {"showgrid": False, "zeroline": False, "ticks": "", "showline": False}
     return {
         "height": 46 + lane_height * max(1, len(labels)),
-        "margin": {"l": 112, "r": 6, "t": 4, "b": 42},
+        "margin": {"l": 12 + 6.2 * longest, "r": 6, "t": 4, "b": 42},
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
         "font": {"size": 11},
@@ -78,7 +74,7 @@ def lanes_layout(labels: list[str], lane_height: int, x_axis: dict[str, Any]) ->
             **bare,
             "range": [len(labels) - 0.5, -0.5],
             "tickvals": list(range(len(labels))),
-            "ticktext": [text(label, 18) for label in labels],
+            "ticktext": [text(label, _LABEL_WIDTH) for label in labels],
             "ticklabelstandoff": 4,
             "fixedrange": True,
         },
@@ -87,9 +83,7 @@ def lanes_layout(labels: list[str], lane_height: int, x_axis: dict[str, Any]) ->
 
 def whole_ticks(count: int) -> int:
     """A round distance between ticks that never falls between two rows or steps."""
-    return next(
-        step for power in range(20) for digit in (1, 2, 5) if (step := digit * 10**power) * 13 >= count
-    )
+    return next(step for power in range(20) for digit in (1, 2, 5) if (step := digit * 10**power) * 13 >= count)
 
 
 def _blend(start: str, end: str, share: float) -> str:

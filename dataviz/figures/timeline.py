@@ -38,14 +38,7 @@ def timeline(bins: Timeline, side: int) -> Figure:
     layout = lanes_layout(bins.lanes, 28 if len(bins.lanes) <= 8 else 18, x_axis)
     layout["barmode"] = "overlay"
     layout["annotations"] = [
-        {
-            "text": "<i>delivers nothing</i>",
-            "xref": "paper",
-            "x": 0,
-            "xanchor": "left",
-            "y": lane,
-            "showarrow": False,
-        }
+        {"text": "<i>delivers nothing</i>", "xref": "paper", "x": 0, "xanchor": "left", "y": lane, "showarrow": False}
         for lane in bins.idle[side]
     ]
     return {"data": [bars], "layout": layout}

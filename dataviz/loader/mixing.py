@@ -14,9 +14,7 @@ from dataviz.loader.sources import Remainder, Source
 _MAX_EXAMPLES = 3 * 10**9  # a position times a quota must fit in 63 bits
 
 
-def mix(
-    sources: Sequence[Any], weights: Sequence[float] | None = None, temperature: float | None = None
-) -> Source:
+def mix(sources: Sequence[Any], weights: Sequence[float] | None = None, temperature: float | None = None) -> Source:
     """Mix sources in round robin, by `weights`, or in shares of size ** (1 / `temperature`).
 
     An epoch runs until every row has been seen, so the other sources repeat, as evenly as can be. Shares

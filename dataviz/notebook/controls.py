@@ -13,9 +13,7 @@ _LABELS = {"num_workers": "workers", "world_size": "ranks", "num_shards": "shard
 _LAYOUT = {"num_workers": (0, 4, 2), "world_size": (1, 4, 1)}  # least, most, start
 
 
-def make_sliders(
-    factory: Callable[..., Any], given: Mapping[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
+def make_sliders(factory: Callable[..., Any], given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the sliders, and the values that stay as they are."""
     defaults = {name: p.default for name, p in inspect.signature(factory).parameters.items()}
     sliders, constants = {}, {}
@@ -45,16 +43,12 @@ def _slider(name: str, choices: tuple[Any, ...] | list[Any] | range, start: Any)
         if not choices:
             raise DatavizError(f"{name}={choices!r} has no values to choose from.")
         options = [(str(choice), choice) for choice in choices]
-        slider = ipywidgets.SelectionSlider(
-            options=options, value=start if start in choices else choices[0], **common
-        )
+        slider = ipywidgets.SelectionSlider(options=options, value=start if start in choices else choices[0], **common)
     elif len(choices) in (2, 3) and all(isinstance(n, Real) for n in choices) and choices[0] <= choices[1]:
         whole = all(isinstance(n, Integral) for n in choices)
         least, most, step = (*choices, 1 if whole else (choices[1] - choices[0]) / 20)[:3]
         kind = ipywidgets.IntSlider if whole else ipywidgets.FloatSlider
-        slider = kind(
-            value=start if isinstance(start, Real) else least, min=least, max=most, step=step, **common
-        )
+        slider = kind(value=start if isinstance(start, Real) else least, min=least, max=most, step=step, **common)
     else:
         raise DatavizError(
             f"{name}={choices!r} makes no slider. Give (least, most), (least, most, step), or a list of choices."

@@ -88,9 +88,7 @@ class Dashboard(Generic[Result]):
             if value not in (choices := [choice for _, choice in slider.options]):
                 raise DatavizError(f"{name}={value!r} is not one of the slider's choices, {choices}.")
         elif not slider.min <= value <= slider.max:
-            raise DatavizError(
-                f"{name}={value!r} is off the slider, which runs from {slider.min} to {slider.max}."
-            )
+            raise DatavizError(f"{name}={value!r} is off the slider, which runs from {slider.min} to {slider.max}.")
 
     def _shown(self) -> Shown[Result]:
         self._wait()
@@ -144,11 +142,7 @@ class Dashboard(Generic[Result]):
                     self._view.show_failure(message, "This position failed. The sliders still work.")
             return
         with self._lock:
-            self._seen[repr(values)] = (
-                shown,
-                page,
-                f"Ran on real processes in {monotonic() - started:.1f} s.",
-            )
+            self._seen[repr(values)] = (shown, page, f"Ran on real processes in {monotonic() - started:.1f} s.")
             if len(self._seen) > _POSITIONS_KEPT:
                 del self._seen[next(iter(self._seen))]
             if not cancel.is_set():

@@ -38,12 +38,7 @@ def make_fixed(
 ) -> ExactLoader:
     sources = [_labelled(source(_numbers(rows, num_shards)), name, map_batch_size) for name in "ab"]
     return ExactLoader(
-        mix(sources),
-        batch_size=batch_size,
-        shuffle=False,
-        num_workers=num_workers,
-        rank=rank,
-        world_size=world_size,
+        mix(sources), batch_size=batch_size, shuffle=False, num_workers=num_workers, rank=rank, world_size=world_size
     )
 
 

@@ -23,16 +23,12 @@ def gather(data: bytes, starts: Ints, sizes: Ints | int) -> Any:
     bounds = np.column_stack([starts, starts + sizes]).ravel()
     if bounds[-1] > len(data) or (np.diff(bounds) < 0).any():
         raise ValueError("a column runs past the end of its frame")
-    pieces = pa.Array.from_buffers(
-        pa.large_binary(), len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)]
-    )
+    pieces = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
     size = int((bounds[1::2] - starts).sum())
     return pieces.take(np.arange(0, len(bounds), 2)).buffers()[2].slice(0, size)
 
 
-def decode_examples(
-    data: bytes, starts: Ints, headers: NDArray[np.void]
-) -> Iterator[tuple[IdType | None, Any]]:
+def decode_examples(data: bytes, starts: Ints, headers: NDArray[np.void]) -> Iterator[tuple[IdType | None, Any]]:
     """Yield a table for each type of id: frame (its place in `headers`), slot, shard, row and id."""
     groups: dict[IdType | None, list[Codec]] = {None: [Codec.ABSENT], "int": _INTEGER_CODECS}
     groups.update({id_type: [codec] for id_type, codec in _STRING_CODECS.items()})
@@ -42,9 +38,7 @@ def decode_examples(
             yield id_type, _decode_group(data, starts[frames], headers[frames], frames, id_type)
 
 
-def _decode_group(
-    data: bytes, starts: Ints, headers: NDArray[np.void], frames: Ints, id_type: IdType | None
-) -> Any:
+def _decode_group(data: bytes, starts: Ints, headers: NDArray[np.void], frames: Ints, id_type: IdType | None) -> Any:
     counts = headers["count"].astype(np.int64)
     slots = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     shards, starts = _integers(data, starts, headers["shard_codec"], counts, slots)
@@ -59,9 +53,7 @@ def _decode_group(
     return pa.table(columns)
 
 
-def _integers(
-    data: bytes, starts: Ints, codecs: NDArray[np.uint8], counts: Ints, slots: Ints
-) -> tuple[Ints, Ints]:
+def _integers(data: bytes, starts: Ints, codecs: NDArray[np.uint8], counts: Ints, slots: Ints) -> tuple[Ints, Ints]:
     """Return one integer column, and where each frame's next column starts."""
     values = np.full(len(slots), UNKNOWN, np.int64)
     sizes = np.zeros_like(starts)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from dataviz.trace.format import Codec
-from dataviz.trace.ids import as_id, tag
+from dataviz.trace.ids import tag
 
 Encoded = tuple[int, bytes]
 
@@ -36,13 +36,10 @@ def encode_ints(values: Sequence[int] | int | None) -> Encoded:
 
 
 def encode_ids(ids: Sequence[Any] | None, rows: Sequence[int] | None = None) -> Encoded:
-    """Encode ids in the narrowest form that keeps their type. Raises TypeError for what is no id."""
+    """Encode plain ids (see `as_id`) in the narrowest form that keeps their type."""
     if not ids:
         return _ABSENT
     types = set(map(type, ids))
-    if types != {int} and types != {str}:
-        ids = [as_id(value) for value in ids]
-        types = set(map(type, ids))
     with suppress(struct.error, UnicodeEncodeError):  # wider than 64 bits, or not Unicode
         if types == {int}:
             return _SAME_AS_ROW if ids == rows else encode_ints(ids)

@@ -9,15 +9,7 @@ from typing import Any
 from zlib import crc32
 
 from dataviz.trace.encode import encode_ids, encode_ints
-from dataviz.trace.format import (
-    DELIVERY_HEADER,
-    EXAMPLES_HEADER,
-    FILE_HEADER,
-    FRAME_PREFIX,
-    MAGIC,
-    VERSION,
-    Kind,
-)
+from dataviz.trace.format import DELIVERY_HEADER, EXAMPLES_HEADER, FILE_HEADER, FRAME_PREFIX, MAGIC, VERSION, Kind
 
 PassId = tuple[int, int]  # a loader's iterator, and which of its rounds
 
@@ -58,9 +50,7 @@ class LogWriter:
         self._frame(header + shard_bytes + row_bytes + id_bytes)
 
     def delivery(self, pass_id: PassId, worker: int, fetch: int, step: int, started: int, ended: int) -> None:
-        self._frame(
-            DELIVERY_HEADER.pack(Kind.DELIVERED, worker, *pass_id, fetch, step, started, ended - started)
-        )
+        self._frame(DELIVERY_HEADER.pack(Kind.DELIVERED, worker, *pass_id, fetch, step, started, ended - started))
 
     def close(self) -> None:
         self.closed = True

@@ -11,9 +11,7 @@ EXPECTED_IDS = [f"small{i}" for i in range(16)] + [f"large{i}" for i in range(11
 
 
 def source(name, size):
-    return Dataset.from_dict(
-        {"id": [f"{name}{i}" for i in range(size)], "source": [name] * size}
-    ).to_iterable_dataset()
+    return Dataset.from_dict({"id": [f"{name}{i}" for i in range(size)], "source": [name] * size}).to_iterable_dataset()
 
 
 def make_loader(rank, world_size, num_workers):

@@ -10,11 +10,7 @@ EPOCHS = 3
 
 
 def shuffled():
-    return (
-        Dataset.from_dict({"id": list(range(48))})
-        .to_iterable_dataset(num_shards=4)
-        .shuffle(seed=0, buffer_size=16)
-    )
+    return Dataset.from_dict({"id": list(range(48))}).to_iterable_dataset(num_shards=4).shuffle(seed=0, buffer_size=16)
 
 
 EXPECTED_IDS = sorted(set(range(48)) - {row["id"] for row in shuffled().take(12)})

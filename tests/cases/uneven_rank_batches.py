@@ -18,8 +18,6 @@ def rows(spans):
 
 
 def make_loader(rank, world_size, num_workers):
-    stream = IterableDataset.from_generator(
-        rows, gen_kwargs={"spans": [(0, 16), (16, 24), (24, 36), (36, 40)]}
-    )
+    stream = IterableDataset.from_generator(rows, gen_kwargs={"spans": [(0, 16), (16, 24), (24, 36), (36, 40)]})
     stream = split_dataset_by_node(stream, rank=rank, world_size=world_size)
     return DataLoader(stream, batch_size=4, num_workers=num_workers)

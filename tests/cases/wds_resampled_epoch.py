@@ -35,8 +35,6 @@ def to_row(sample):
 
 def make_loader(rank, world_size, num_workers):
     stream = wds.DataPipeline(
-        wds.ResampledShards(shard_paths(), deterministic=True),
-        wds.tarfile_to_samples(),
-        wds.map(to_row),
+        wds.ResampledShards(shard_paths(), deterministic=True), wds.tarfile_to_samples(), wds.map(to_row)
     ).with_epoch(48 // world_size)
     return DataLoader(stream, batch_size=4, num_workers=num_workers)

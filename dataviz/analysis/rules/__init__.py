@@ -11,8 +11,8 @@ from dataviz.analysis.rules import (
     padded,
     sampler_tail,
     stream_tail,
-    unexpected,
     uneven_steps,
+    unexpected,
     unexplained,
     with_replacement,
 )

@@ -36,9 +36,5 @@ def check(epoch: Epoch) -> Iterator[Finding]:
         title=f"The loader {_VERBS[how]} {lines[-1 if worker else 0].rstrip('.')} ({where}).",
         detail=f"It had delivered {count(epoch.steps[rank], 'batch')} of epoch {epoch.number} there.",
         remedy=_REMEDIES[how] if failure["traceback"] or how != "raised" else "See the job's own traceback.",
-        evidence={
-            "rank": rank,
-            "worker": int(worker[1]) if worker else None,
-            "traceback": failure["traceback"],
-        },
+        evidence={"rank": rank, "worker": int(worker[1]) if worker else None, "traceback": failure["traceback"]},
     )

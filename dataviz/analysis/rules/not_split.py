@@ -28,9 +28,7 @@ def check(epoch: Epoch) -> Iterator[Finding]:
     if not epoch.unclaimed("repeated"):
         return
     workers, ranks = epoch.settings.num_workers, len(epoch.steps)
-    by_workers = (
-        epoch.settings.iterable and workers > 1 and _mostly_shared(epoch, "rank, id", "worker", workers)
-    )
+    by_workers = epoch.settings.iterable and workers > 1 and _mostly_shared(epoch, "rank, id", "worker", workers)
     by_ranks = ranks > 1 and _mostly_shared(epoch, "id", "rank", ranks)
     if not (by_workers or by_ranks):
         return

@@ -17,12 +17,14 @@ _REMEDIES = {
     "map-tail": """Drop the remainder once, before the data is sharded, and leave `drop_last_batch` off:
 
     rows = rows.select(range(len(rows) // {size} * {size}))
-    rows.to_iterable_dataset(num_shards).map(function, batched=True, batch_size={size})
+    stream = rows.to_iterable_dataset(num_shards)
+    stream = stream.map(f, batched=True, batch_size={size})
 
 Or let ExactLoader count the rows first:
 
-    rows = dv.source(rows).map(function, batched=True, batch_size={size}, drop_last_batch=True)
-    dv.ExactLoader(rows, batch_size=..., num_workers=num_workers)""",
+    rows = dv.source(rows).map(f, batched=True,
+        batch_size={size}, drop_last_batch=True)
+    dv.ExactLoader(rows, batch_size=..., num_workers=...)""",
     "loader-tail": """Deal the workers whole batches (batch first, then split), or leave `drop_last` off. \
 Or let ExactLoader drop one remainder for the whole job:
 
@@ -34,9 +36,7 @@ def check(epoch: Epoch) -> Iterator[Finding]:
     if not epoch.unclaimed("dropped"):
         return
     seen = {number for (number,) in epoch.run("SELECT DISTINCT stage FROM losses WHERE epoch = $epoch")}
-    stages = {
-        n: stage for stage, n in epoch.loader.run.stages.items() if n in seen and stage.role != "filter"
-    }
+    stages = {n: stage for stage, n in epoch.loader.run.stages.items() if n in seen and stage.role != "filter"}
     faulty = {n: stage for n, stage in stages.items() if not _is_one_remainder(epoch, n, stage)}
     single = {n: stage for n, stage in stages.items() if n not in faulty}
     if faulty:

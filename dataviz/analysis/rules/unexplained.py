@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from dataviz.analysis.epoch import Epoch
 from dataviz.analysis.finding import Finding
 
-_NARROW_IT_DOWN = (
-    "Run it with one rank and no workers, then add them back one at a time to see which brings it."
-)
+_NARROW_IT_DOWN = "Run it with one rank and no workers, then add them back one at a time to see which brings it."
 
 
 def check(epoch: Epoch) -> Iterator[Finding]:

@@ -36,10 +36,7 @@ class ExactAdapter(Adapter):
         self._part_starts = np.cumsum([0, *map(sum, self._sizes)])
 
     def catalog(self, dataset: Any) -> list[list[Shard]]:
-        return [
-            [Shard(token=str(n), name=None, rows=rows) for n, rows in enumerate(sizes)]
-            for sizes in self._sizes
-        ]
+        return [[Shard(token=str(n), name=None, rows=rows) for n, rows in enumerate(sizes)] for sizes in self._sizes]
 
     def refine(self, settings: dict[str, Any]) -> dict[str, Any]:
         return {**settings, **self._settings}

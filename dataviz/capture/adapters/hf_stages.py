@@ -206,9 +206,7 @@ class Leaf(Follower):
         self.trail, self._journal, self._source = trail, trail.journal, source
         self._reader = str(hf_shards.reader_of(node))
         self._unyielded: Sequence[int] = ()
-        self._to_skip: int = (
-            0 if self._yields_tables else (node._state_dict or {}).get("shard_example_idx", 0)
-        )
+        self._to_skip: int = 0 if self._yields_tables else (node._state_dict or {}).get("shard_example_idx", 0)
 
     def stand_in(self) -> Any:
         return _StandIn(self.node, self._reader, self._read_shard)
@@ -268,7 +266,7 @@ _FOLLOWERS: dict[str, tuple[type[Follower], type[Follower]]] = {
 
 
 def is_followed(node: Any) -> bool:
-    if getattr(node, "batched", False) and inspect.iscoroutinefunction(node.function):
+    if inspect.iscoroutinefunction(getattr(node, "function", None)):
         return False
     return bool(hf_shards.reader_of(node)) or type(node).__name__ in _FOLLOWERS
 
@@ -277,8 +275,8 @@ def follower_for(owner: str, method: str, node: Any) -> Follower:
     """`owner` is the class that defines the method: a filter runs its own and, within it, a map's."""
     if owner not in _FOLLOWERS or not is_followed(node):
         return Follower(node, method)
-    if (owner, method) == ("MappedExamplesIterable", "_iter") and node.batched:
-        return BatchedMap(node, method)
+    if (owner, method) == ("MappedExamplesIterable", "_iter"):  # which replaces keys, even row by row
+        return (BatchedMap if node.batched else Collector)(node, method)
     return _FOLLOWERS[owner][method == "_iter_arrow"](node, method)
 
 

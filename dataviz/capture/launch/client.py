@@ -13,10 +13,7 @@ from multiprocessing.connection import Connection
 from dataviz.capture.launch.job import CANCEL, Job, Outcome
 from dataviz.errors import DatavizError
 
-_BOOT = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from dataviz.capture.launch.server import main; main(int(sys.argv[1]))"
-)
+_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from dataviz.capture.launch.server import main; main(int(sys.argv[1]))"
 
 
 class Cancelled(Exception):

@@ -1,14 +1,17 @@
 """Run a loader factory on real ranks, and leave a trace."""
 
 import inspect
+import io
 import linecache
+import marshal
 import os
 import sys
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -37,16 +40,15 @@ class DryRun:
     def __post_init__(self) -> None:
         for name, least in {"world_size": 1, "num_workers": 0, "epochs": 1, "max_steps": 1}.items():
             value = getattr(self, name)
-            if not (isinstance(value, Integral) and int(value) >= least) and (name, value) != (
-                "max_steps",
-                None,
-            ):
+            if not (isinstance(value, Integral) and int(value) >= least) and (name, value) != ("max_steps", None):
                 raise DatavizError(f"{name}={value!r} must be a whole number, {least} or more.")
         if (processes := self.world_size * (1 + self.num_workers)) > MAX_PROCESSES:
             raise DatavizError(
                 f"{self.world_size} ranks with {self.num_workers} workers each are {processes} processes, and "
                 f"a dry run starts at most {MAX_PROCESSES}. Use a smaller layout, or dv.record on the real job."
             )
+        if not (isinstance(self.timeout, Real) and self.timeout > 0):
+            raise DatavizError(f"timeout={self.timeout!r} must be a number of seconds; math.inf waits for ever.")
         check_key(self.key)
         if not callable(self.factory):
             raise DatavizError(
@@ -84,18 +86,13 @@ class DryRun:
 
     def _job(self, trace: Path, scratch: Path) -> Job:
         try:
-            code = cloudpickle.dumps(
-                (self.factory, int(self.num_workers), dict(self.parameters), self.key, self.on_epoch)
-            )
+            code = _pickled((self.factory, int(self.num_workers), dict(self.parameters), self.key, self.on_epoch))
         except Exception as error:
             raise DatavizError(
                 f"{self.name}, key or on_epoch uses something that cannot be sent to another process "
                 f"({type(error).__name__}: {error}). Create that object inside the factory."
             ) from error
-        files = {
-            name: getattr(module, "__dict__", {}).get("__file__")
-            for name, module in sys.modules.copy().items()
-        }
+        files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in sys.modules.copy().items()}
         plain = (bool, int, float, str, type(None))
         beyond_layout = list(inspect.signature(self.factory).parameters.values())[3:]
         defaults = {p.name: p.default for p in beyond_layout if p.default is not p.empty}
@@ -150,8 +147,21 @@ class DryRun:
         return f"{message}\n\n{failure.traceback}".rstrip()
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle blanks the file names in code, and tracebacks need them."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)  # both ends run the same interpreter
+        return super().reducer_override(value)
+
+
+def _pickled(value: Any) -> bytes:
+    with io.BytesIO() as buffer:
+        _Pickler(buffer).dump(value)
+        return buffer.getvalue()
+
+
 def _notebook_sources() -> dict[str, Any]:
     """The text of notebook cells, which is in no file, so that tracebacks can quote it."""
-    return {
-        name: entry for name, entry in linecache.cache.copy().items() if len(entry) == 4 and entry[1] is None
-    }
+    return {name: entry for name, entry in linecache.cache.copy().items() if len(entry) == 4 and entry[1] is None}

@@ -125,9 +125,7 @@ class _CallersModules:
         self._files = files
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return (
-            importlib.util.spec_from_file_location(name, self._files[name]) if name in self._files else None
-        )
+        return importlib.util.spec_from_file_location(name, self._files[name]) if name in self._files else None
 
 
 def _require_loader(loader: Any) -> None:

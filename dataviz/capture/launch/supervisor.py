@@ -95,9 +95,7 @@ class Supervisor:
                 process.send_signal(signal.SIGUSR1)
                 time.sleep(_POLL_SECONDS)
                 frames = path.read_text(errors="replace").splitlines()[1:]
-                entry = (
-                    n for n, f in enumerate(frames) if f.endswith(("in _run_pipeline", "in _worker_loop"))
-                )
+                entry = (n for n, f in enumerate(frames) if f.endswith(("in _run_pipeline", "in _worker_loop")))
                 inside = frames[: next(entry, len(frames))]
                 theirs = [frame for frame in reversed(inside) if str(Path(__file__).parents[1]) not in frame]
                 if theirs:

@@ -1,0 +1,77 @@
+"""The dashboard's logic, driven from code. test_jupyterlab.py works it in a browser."""
+
+import json
+import time
+
+import pytest
+from torch.utils.data import DataLoader
+
+import dataviz as dv
+
+
+def make_loader(rank, world_size, num_workers, size=10, mode="fine", log=None):
+    if log:
+        with log.open("a") as file:
+            print(size, file=file)
+    if mode == "slow":
+        time.sleep(600)
+    return DataLoader(range({"fine": size}[mode]), 4, num_workers=num_workers, drop_last=True)
+
+
+def make_fixed(rank, world_size, num_workers, size=10):
+    return dv.ExactLoader(range(size), batch_size=4, shuffle=False, num_workers=num_workers)
+
+
+def test_both_sides_follow_the_sliders(tmp_path):
+    dashboard = dv.explore(make_loader, make_fixed, size=(4, 20))
+    assert dashboard.result.missing() == [8, 9]
+    dashboard.move(size=13, num_workers=1)
+    assert (dashboard.result.missing(), dashboard.fixed.missing()) == ([12], [])
+    assert set(dashboard.fixed.deliveries()["worker"].to_pylist()) == {0}
+    assert json.loads(dashboard.export(tmp_path / "report.json").read_text())["comparison"]["gained"] == [12]
+
+
+def test_a_position_runs_once(tmp_path):
+    dashboard = dv.explore(make_loader, size=(4, 20), log=tmp_path / "runs")
+    for size in (5, 10, 5):
+        dashboard.move(size=size)
+    assert (tmp_path / "runs").read_text().split() == ["10", "5"]
+    assert dashboard.result.missing() == [4]
+
+
+def test_the_newest_position_wins_and_the_old_result_is_marked_stale():
+    dashboard = dv.explore(make_loader, size=(4, 20), mode=["fine", "slow"], timeout=600)
+    dashboard._sliders["mode"].value = "slow"
+    assert dashboard._view.stale
+    time.sleep(0.5)
+    dashboard.move(mode="fine", size=7)
+    assert (dashboard.result.missing(), dashboard._view.stale) == ([4, 5, 6], False)
+
+
+def test_a_failure_is_shown_and_the_sliders_keep_working():
+    dashboard = dv.explore(make_loader, mode=["fine", "broken"])
+    dashboard.move(mode="broken")
+    assert "KeyError: 'broken'" in repr(dashboard)
+    with pytest.raises(dv.DatavizError, match="in make_loader"):
+        dashboard.export("never.html")
+    dashboard.move(mode="fine")
+    assert dashboard.result.missing() == [8, 9]
+
+
+def test_where_widgets_cannot_run_the_verdict_is_text():
+    for shown in (dv.explore(make_loader), dv.audit(make_loader)):
+        assert shown._repr_mimebundle_()["text/plain"].startswith("8 examples arrive exactly once")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: dv.explore(make_loader, shards=(1, 4)), "cannot be called as.*shards"),
+        (lambda: dv.explore(make_loader, size=(9, 1)), "makes no slider"),
+        (lambda: dv.explore(make_loader).move(size=3), "There are: num_workers, world_size"),
+        (lambda: dv.explore(make_loader).move(world_size=9), "runs from 1 to 4"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises(dv.DatavizError, match=message):
+        mistake()

@@ -1,0 +1,149 @@
+"""Every row of a Hugging Face stream is traced to the shard that holds it, and the stream is undisturbed."""
+
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from datasets import Dataset, IterableDataset, concatenate_datasets, config, interleave_datasets, load_dataset
+from datasets.distributed import split_dataset_by_node
+from pipelines import codes
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import dataviz as dv
+from dataviz.capture.adapters.hf_shards import describe_shard
+
+
+@pytest.fixture(autouse=True)
+def no_sleep(monkeypatch):
+    monkeypatch.setattr(config, "SLEEP_TIME_ON_THREADS_SHUTDOWN", 0, raising=False)
+
+
+def table_stream(first=0):
+    return Dataset.from_dict({"id": range(first, first + 36)}).to_iterable_dataset(3)
+
+
+def generate(starts):
+    for start in starts:
+        yield from ({"id": n} for n in range(start, start + 12))
+
+
+def generator_stream(first=0):
+    return IterableDataset.from_generator(generate, gen_kwargs={"starts": [first, first + 12, first + 24]})
+
+
+STEPS = {
+    "bare": lambda make: make(),
+    "map": lambda make: make().map(lambda row: {"twice": 2 * row["id"]}),
+    "batched map": lambda make: make().map(dict, batched=True, batch_size=5),
+    "filter": lambda make: make().filter(lambda row: row["id"] % 5),
+    "batched filter": lambda make: make().filter(lambda b: [n % 5 > 0 for n in b["id"]], batched=True, batch_size=7),
+    "arrow filter": lambda make: (
+        make().with_format("arrow").filter(lambda t: pc.greater(t["id"], 3), batched=True).with_format("torch")
+    ),
+    "shuffle": lambda make: make().shuffle(seed=3, buffer_size=8),
+    "map, shuffle": lambda make: make().map(dict).shuffle(seed=3, buffer_size=8),
+    "torch format": lambda make: make().with_format("torch").select_columns("id"),
+    "skip, take": lambda make: make().skip(3).take(20),
+    "every other row": lambda make: split_dataset_by_node(make(), 1, 2),
+    "concatenate": lambda make: concatenate_datasets([make(), make(100)]),
+    "interleave": lambda make: interleave_datasets([make(), make(100)], [0.5, 0.5], seed=1),
+}
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("make", [table_stream, generator_stream])
+@pytest.mark.parametrize("steps", STEPS)
+def test_rows_are_traced_to_their_shards(tmp_path, steps, make, workers):
+    def epoch():
+        batches = DataLoader(STEPS[steps](make), 4, num_workers=workers)
+        return [{name: values.tolist() for name, values in batch.items()} for batch in batches]
+
+    with dv.record(tmp_path, key="id"):
+        batches = epoch()
+    assert batches == epoch()
+    rows = dv.load(tmp_path).deliveries().to_pylist()
+    assert [(row["id"], row["source"], row["shard"]) for row in rows] == [
+        (n, "ab"[n // 100], f"shard {n % 100 // 12}") for batch in batches for n in batch["id"]
+    ]
+
+
+def audited(steps, workers=0, **options):
+    return dv.audit(lambda rank, ranks, n: DataLoader(steps(), 4, num_workers=n), 1, workers, **options)
+
+
+@pytest.mark.parametrize("key", [None, "id"])
+@pytest.mark.parametrize(("steps", "kept"), [("filter", 28), ("batched filter", 28), ("arrow filter", 32)])
+def test_filtered_rows_are_not_lost(steps, kept, key):
+    result = audited(lambda: STEPS[steps](table_stream), 2, key=key)
+    assert result.verdict == f"All {kept} examples arrive exactly once, after a filter removes {36 - kept}."
+    assert result.missing() == []
+
+
+def test_with_no_key_a_shuffled_row_is_known_by_its_place_in_the_table():
+    by_key, by_position = (audited(lambda: STEPS["shuffle"](table_stream), key=key) for key in ("id", None))
+    assert by_position.deliveries()["id"] == by_key.deliveries()["id"]
+
+
+def test_after_take_the_rest_is_not_called_missing():
+    result = audited(lambda: table_stream().take(10), key="id")
+    assert (result.missing(), result.findings) == (None, [])
+
+
+def test_packing_breaks_the_chain_without_a_false_alarm():
+    def pack(batch):
+        return {"id": [sum(batch["id"])]}
+
+    result = audited(lambda: table_stream().map(pack, batched=True, batch_size=6))
+    assert (result.missing(), result.findings) == (None, [])
+    assert result.deliveries()["shard"].to_pylist() == [f"shard {n}" for n in (0, 0, 1, 1, 2, 2)]
+
+
+def test_a_function_that_cannot_take_a_short_batch_leaves_its_rows_unnamed():
+    def strict(batch):
+        return {"id": [f"row {batch['id'][n]}" for n in range(10)]}
+
+    result = audited(lambda: table_stream().map(strict, batched=True, batch_size=10, drop_last_batch=True), 3, key="id")
+    assert result.verdict == "6 of 36 examples never arrive: each worker drops its own last batch."
+    assert result.missing() is None
+
+
+@pytest.mark.parametrize("steps", ["bare", "batched map", "torch format"])
+def test_a_resumed_stream_keeps_its_rows_and_loses_none(tmp_path, steps):
+    before, after = (StatefulDataLoader(STEPS[steps](table_stream), 7) for _ in range(2))
+    list(islice(before, 2))
+    after.load_state_dict(before.state_dict())
+    with dv.record(tmp_path):
+        got = [n for batch in after for n in batch["id"].tolist()]
+    result = dv.load(tmp_path)
+    assert result.deliveries()["id"].to_pylist() == got == list(range(14, 36))
+    assert result.findings == []
+
+
+def test_files_go_by_their_names(tmp_path):
+    for part in range(2):
+        pq.write_table(pa.table({"id": range(5 * part, 5 * part + 5)}), tmp_path / f"part {part}.parquet")
+
+    def make_loader(rank, world_size, num_workers):
+        files = str(tmp_path / "*.parquet")
+        stream = load_dataset("parquet", data_files=files, split="train", streaming=True)
+        return DataLoader(stream, 3, num_workers=num_workers, drop_last=True)
+
+    result = dv.audit(make_loader, num_workers=2)
+    assert result.missing() == [f"part {part}.parquet:{row}" for part in (0, 1) for row in (3, 4)]
+    assert codes(result) == [("tail-dropped-per-worker", "error")]
+
+
+def test_ranks_with_generators_of_their_own_are_no_false_alarm():
+    def make_loader(rank, world_size, num_workers):
+        return DataLoader(IterableDataset.from_generator(lambda: ({"n": n} for n in range(rank, 8, 2))), 2)
+
+    assert dv.audit(make_loader, world_size=2).findings == []
+
+
+def test_credentials_and_contents_stay_out_of_shard_names():
+    url = "https://me:secret@host.example/data/0.parquet?signature=secret"
+    assert describe_shard({"files": [url]})["name"] == "https://host.example/data/0.parquet"
+    assert describe_shard({"texts": ["Dear Ann, the results are in."]})["name"] is None

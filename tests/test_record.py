@@ -1,0 +1,305 @@
+import gc
+import os
+import random
+import signal
+import subprocess
+import sys
+import weakref
+from collections import namedtuple
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pipelines import Augmented, ReadsBatches, Stream, codes, rows_with
+from torch.utils.data import DataLoader, TensorDataset, _utils, dataloader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import dataviz as dv
+
+LOADERS = {
+    "map": lambda **o: DataLoader(Augmented(), 4, shuffle=True, **o),
+    "getitems": lambda **o: DataLoader(ReadsBatches(), 4, shuffle=True, drop_last=True, **o),
+    "unbatched": lambda **o: DataLoader(Augmented(), None, **o),
+    "stream": lambda **o: DataLoader(Stream(rows_with(range(11))), 2, drop_last=True, **o),
+    "stateful": lambda **o: StatefulDataLoader(Augmented(), 4, shuffle=True, **o),
+    "exact": lambda **o: dv.ExactLoader(Augmented(), 4, **o),
+}
+WORKERS = {"none": {}, "two": {"num_workers": 2}, "persistent": {"num_workers": 2, "persistent_workers": True}}
+
+
+def train(make_loader, epochs=2):
+    random.seed(0), np.random.seed(0), torch.manual_seed(0)
+    loader = make_loader()
+    batches = [
+        [{name: np.atleast_1d(values).tolist() for name, values in batch.items()} for batch in loader]
+        for _ in range(epochs)
+    ]
+    return batches, (random.random(), np.random.rand(), torch.rand(()).item())
+
+
+def recorded(path, loader, key="id", **options):
+    with dv.record(path, key=key):
+        list(loader)
+    return dv.load(path, **options)
+
+
+def assert_recorded_faithfully(path, make_loader):
+    with dv.record(path, key="id"):
+        batches, random_state = train(make_loader)
+    assert (batches, random_state) == train(make_loader)
+    rows = dv.load(path).deliveries().select(["epoch", "step", "slot", "id"]).to_pylist()
+    assert [tuple(row.values()) for row in rows] == [
+        (epoch, step, slot, value)
+        for epoch, steps in enumerate(batches)
+        for step, batch in enumerate(steps)
+        for slot, value in enumerate(batch["id"])
+    ]
+
+
+@pytest.mark.parametrize("workers", WORKERS)
+@pytest.mark.parametrize("kind", LOADERS)
+def test_the_trace_is_what_the_loop_got_and_the_job_is_undisturbed(tmp_path, kind, workers):
+    assert_recorded_faithfully(tmp_path, lambda: LOADERS[kind](**WORKERS[workers]))
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_workers_that_are_not_forked_are_recorded_with_a_lambda_key(tmp_path, method):
+    loader = DataLoader(Augmented(), 4, num_workers=1, multiprocessing_context=method)
+    result = recorded(tmp_path, loader, key=lambda row: row["id"] * 2)
+    assert result.deliveries()["id"].to_pylist() == list(range(200, 222, 2))
+
+
+def test_batches_out_of_order_keep_their_workers(tmp_path):
+    loader = DataLoader(Stream(rows_with(range(40))), 2, num_workers=2, in_order=False)
+    with dv.record(tmp_path, key="id"):
+        got = [value for batch in loader for value in batch["id"].tolist()]
+    rows = dv.load(tmp_path).deliveries().to_pylist()
+    assert [(row["id"], row["worker"]) for row in rows] == [(value, value % 2) for value in got]
+
+
+Pair = namedtuple("Pair", "name value")
+
+
+@pytest.mark.parametrize(
+    ("rows", "key", "twice"),
+    [
+        (rows_with(["é", "'; DROP TABLE ledger; --", "é"]), "id", "é"),
+        (rows_with([b"\xff", b"", b"\xff"]), "id", b"\xff"),
+        (rows_with([("a", 1), ("a", 2), ("a", 1)]), "id", ("a", 1)),
+        (rows_with([1, "1", 1]), "id", 1),
+        (rows_with([2**70, 5, 2**70]), "id", 2**70),
+        (rows_with(np.array([7, 8, 7])), "id", 7),
+        (rows_with([Path("a/b"), Path("c"), Path("a/b")]), "id", "a/b"),
+        (TensorDataset(torch.zeros(3), torch.tensor([4, 5, 4])), 1, 4),
+        ([Pair("x", 0), Pair("y", 0), Pair("x", 0)], "name", "x"),
+    ],
+)
+def test_ids_keep_their_type(tmp_path, rows, key, twice):
+    result = recorded(tmp_path, DataLoader(rows, 2, collate_fn=list), key)
+    assert repr(result.duplicated()) == repr({twice: 2})
+    assert result.deliveries().num_rows == 3
+    assert result.export(tmp_path / "report.json").exists()
+
+
+def test_a_dataset_that_yields_whole_batches_is_recorded_by_example(tmp_path):
+    batches = [{"id": torch.tensor([1, 2])}, {"id": torch.tensor([3])}]
+    rows = recorded(tmp_path, DataLoader(Stream(batches), None)).deliveries().to_pylist()
+    assert [(row["step"], row["slot"], row["id"]) for row in rows] == [(0, 0, 1), (0, 1, 2), (1, 0, 3)]
+
+
+def test_with_no_key_a_stream_is_judged_by_content_and_drops_are_unknown(tmp_path):
+    rows = [torch.full((2,), n, dtype=torch.bfloat16) for n in (1, 2, 1)]
+    result = recorded(tmp_path, DataLoader(Stream(rows), 2), key=None)
+    assert result.missing() is None
+    assert list(result.duplicated().values()) == [2]
+    assert codes(result) == [("unexplained-repeats", "note")]
+
+
+def test_prefetched_batches_are_not_delivered_and_unreached_ones_not_dropped(tmp_path):
+    result = recorded(tmp_path, islice_later(DataLoader(Augmented(40), 4, num_workers=2), 2))
+    assert result.deliveries()["id"].to_pylist() == list(range(100, 108))
+    assert (result.ok, result.missing()) == (True, [])
+    assert "incomplete" in result.verdict
+
+
+def islice_later(loader, steps):
+    yield from islice(loader, steps)
+
+
+def test_a_loop_that_counts_to_len_has_finished_its_epoch(tmp_path):
+    loader = DataLoader(Augmented(), 4, drop_last=True)
+    assert recorded(tmp_path, islice_later(loader, len(loader))).missing() == [108, 109, 110]
+
+
+def test_loaders_are_told_apart_and_a_rebuilt_one_keeps_its_name(tmp_path):
+    training, held_out = Augmented(), Stream(rows_with("xy"))
+    with dv.record(tmp_path, key="id"):
+        for _ in range(2):
+            list(DataLoader(training, 4))
+            list(DataLoader(held_out))
+    result = dv.load(tmp_path, expected={"Stream": list("xyz")})
+    assert result.loaders == ["Augmented", "Stream"]
+    assert (result.missing(1, loader="Augmented"), result.missing(1, loader="Stream")) == ([], ["z"])
+    assert result.deliveries(loader="Stream")["id"].to_pylist() == list("xyxy")
+    assert result.sql("select count(*) n from deliveries group by loader order by n")["n"].to_pylist() == [4, 22]
+    with pytest.raises(dv.DatavizError, match=r"several loaders.*'Augmented', 'Stream'"):
+        result.missing()
+
+
+def test_recording_again_adds_an_attempt(tmp_path):
+    recorded(tmp_path, DataLoader(Augmented(3)))
+    assert recorded(tmp_path, DataLoader(Augmented(5))).deliveries().num_rows == 5
+    assert dv.load(tmp_path, attempt=0).deliveries().num_rows == 3
+
+
+def test_leaving_removes_every_hook_and_holds_no_loader(tmp_path):
+    classes = [
+        *(dataloader._BaseDataLoaderIter, dataloader._MultiProcessingDataLoaderIter, dataloader._DatasetKind),
+        *(_utils.fetch._MapDatasetFetcher, _utils.fetch._IterableDatasetFetcher),
+    ]
+    before = [dict(vars(cls)) for cls in classes]
+    gc.disable()
+    try:
+        with dv.record(tmp_path):
+            loader = DataLoader(Augmented(), num_workers=1, persistent_workers=True)
+            list(loader)
+            iterator = weakref.ref(loader._iterator)
+            del loader
+            assert iterator() is None
+    finally:
+        gc.enable()
+    assert [dict(vars(cls)) for cls in classes] == before
+
+
+def test_a_worker_may_collect_a_result_that_it_inherited(tmp_path):
+    gc.disable()
+    try:
+        garbage = [recorded(tmp_path, DataLoader(Augmented()))]
+        garbage.append(garbage)
+        del garbage
+        assert len(list(DataLoader(Augmented(), num_workers=1, worker_init_fn=lambda _: gc.collect()))) == 11
+    finally:
+        gc.enable()
+
+
+def test_persistent_workers_stop_writing_when_recording_ends(tmp_path):
+    loader = DataLoader(Augmented(), num_workers=1, persistent_workers=True)
+    recorded(tmp_path / "first", loader)
+    [log] = tmp_path.glob("first/*/worker-*.log")
+    size = log.stat().st_size
+    with pytest.warns(dv.RecordingWarning, match="started before"), dv.record(tmp_path / "second"):
+        assert len(list(loader)) == 11
+    assert log.stat().st_size == size
+
+
+def test_a_missing_key_warns_once_and_the_job_goes_on(tmp_path):
+    with pytest.warns(dv.RecordingWarning, match="fields 'id', 'noise'") as warned:
+        result = recorded(tmp_path, DataLoader(Augmented(), 2), key="uid")
+    assert len(warned) == 1
+    assert result.deliveries()["id"].to_pylist() == list(range(11))
+    assert any("key='uid' finds no id" in caveat for caveat in result.caveats)
+
+
+def test_a_folder_that_cannot_be_made_warns_and_the_job_goes_on(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.warns(dv.RecordingWarning, match="cannot be written"), dv.record(tmp_path / "file" / "trace"):
+        assert len(list(DataLoader(Augmented()))) == 11
+
+
+def run_script(source, *arguments):
+    return subprocess.run([sys.executable, "-c", source, *arguments], capture_output=True, text=True, timeout=120)
+
+
+def test_a_full_disk_warns_once_and_nothing_is_called_dropped(tmp_path):
+    job = run_script(
+        """
+import resource, sys, torch, dataviz as dv
+with dv.record(sys.argv[1]):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+    print(len(list(torch.utils.data.DataLoader(range(500)))))
+""",
+        tmp_path,
+    )
+    assert (job.returncode, job.stdout, job.stderr.count("Recording failed")) == (0, "500\n", 1)
+    result = dv.load(tmp_path)
+    assert 0 < result.deliveries().num_rows < 500
+    assert (result.missing(), "incomplete" in result.verdict) == ([], True)
+
+
+def test_a_killed_job_keeps_every_batch_that_reached_its_loop(tmp_path):
+    job = run_script(
+        """
+import os, sys, torch, dataviz as dv
+os.setsid()
+with dv.record(sys.argv[1]):
+    for step, batch in enumerate(torch.utils.data.DataLoader(range(999), 3, num_workers=2)):
+        if step == 20:
+            os.killpg(0, 9)
+""",
+        tmp_path,
+    )
+    assert job.returncode == -signal.SIGKILL
+    result = dv.load(tmp_path)
+    assert result.deliveries()["id"].to_pylist() == list(range(63))
+    assert result.missing() == []
+    assert any("was killed" in caveat for caveat in result.caveats)
+
+
+def test_ranks_under_torchrun_share_one_folder(tmp_path):
+    (tmp_path / "train.py").write_text(
+        """
+import torch, dataviz as dv
+from torch.utils.data import DataLoader, DistributedSampler
+with dv.record("trace"):
+    torch.distributed.init_process_group("gloo")
+    rows = list(range(9))
+    train_loader = DataLoader(rows, 2, sampler=DistributedSampler(rows, shuffle=False), num_workers=1)
+    list(train_loader)
+    torch.distributed.destroy_process_group()
+"""
+    )
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    subprocess.run(
+        [*launcher, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "train.py"],
+        cwd=tmp_path,
+        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
+        check=True,
+    )
+    result = dv.load(tmp_path / "trace")
+    assert (result.loaders, result.duplicated(), codes(result)) == (["train_loader"], {0: 2}, [("padded", "warning")])
+
+    [second] = (tmp_path / "trace").glob("rank-1-*")
+    second.rename(tmp_path / "elsewhere")
+    partial = dv.load(tmp_path / "trace")
+    assert partial.missing() == []
+    assert any("no files of rank 1" in caveat for caveat in partial.caveats)
+
+
+def test_a_lost_worker_log_is_damage_not_loss(tmp_path):
+    recorded(tmp_path, DataLoader(Augmented(), 2, num_workers=2))
+    next(tmp_path.glob("*/worker-1-*.log")).unlink()
+    result = dv.load(tmp_path)
+    assert result.missing() == []
+    assert any("3 batches of rank 0 are in no worker's log" in caveat for caveat in result.caveats)
+
+
+def test_what_is_no_trace_is_named(tmp_path):
+    with dv.record(tmp_path / "idle"):
+        pass
+    for path, message in [
+        (tmp_path / "absent", "does not exist"),
+        (tmp_path / "idle" / "dataviz-trace.json", "is a file"),
+        (tmp_path, "not a dataviz trace.*Did you mean .*idle"),
+        (tmp_path / "idle", "no DataLoader was iterated"),
+    ]:
+        with pytest.raises(dv.DatavizError, match=message):
+            dv.load(path)
+
+
+def test_each_side_imports_only_what_it_needs(tmp_path):
+    loaded = "print([name for name in ('torch', 'plotly', 'duckdb', 'datasets') if name in sys.modules])"
+    record = "from torch.utils.data import DataLoader\nwith dv.record(sys.argv[1]): list(DataLoader([1]))"
+    for action, modules in [(record, ["torch"]), ("dv.load(sys.argv[1])", ["duckdb"])]:
+        assert run_script(f"import sys, dataviz as dv\n{action}\n{loaded}", tmp_path).stdout == f"{modules}\n"
