@@ -1,6 +1,6 @@
 """Every worker drops its own tail: the measured answers, on the real datasets library."""
 
-from itertools import groupby
+from itertools import chain, groupby
 
 import pytest
 from datasets import Dataset, interleave_datasets
@@ -108,7 +108,7 @@ def test_the_fix_gives_the_stated_batches(sizes, last, shards, workers):
 @pytest.mark.parametrize(("ranks", "workers", "shards"), [(1, 2, 2), (2, 4, 1), (3, 1, 4), (4, 3, 3)])
 def test_the_fix_gives_one_order_on_real_ranks(ranks, workers, shards):
     result = dv.audit(make_fixed, ranks, workers, key="id", num_shards=shards)
-    assert sum(batches(result), []) == sum(in_fives(20), [])
+    assert list(chain(*batches(result))) == list(chain(*in_fives(20)))
     assert result.missing() == both_streams(range(21, 25))
     assert [finding.code for finding in result.findings] == ["tail-dropped"]
 

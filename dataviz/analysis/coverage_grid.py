@@ -1,6 +1,6 @@
 """Bin the ledger into a grid of shards by rows. Runs that are shown together share one grid."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from math import ceil
@@ -91,6 +91,10 @@ def coverage_grid(epochs: Sequence[Epoch]) -> Grid:
     return Grid(lines, columns, per_cell, labelled, any(labels[lane] != _NO_SHARD for lane in lanes), cells)
 
 
+def round_numbers() -> Iterator[int]:
+    return (digit * 10**power for power in count() for digit in (1, 2, 5))
+
+
 def fate_counts(epoch: Epoch) -> dict[str, int]:
     counts = dict(epoch.run(f"SELECT {_FATE}, count(*) FROM ledger WHERE epoch = $epoch GROUP BY ALL"))
     return {fate: counts.get(number, 0) for number, fate in enumerate(FATES)}
@@ -121,10 +125,9 @@ def _geometry(extents: list[int]) -> tuple[int, int, bool]:
     columns = ceil(longest / wraps) if wraps <= 2 else 10
     if sum(ceil(rows / columns) for rows in extents) <= _LINES:
         return columns, 1, True
-    sizes = (digit * 10**power for power in count() for digit in (1, 2, 5))
     per_cell = next(
         size
-        for size in sizes
+        for size in round_numbers()
         if longest <= _COLUMNS * size or sum(ceil(rows / (_COLUMNS * size)) for rows in extents) <= _LINES // 2
     )
     return min(_COLUMNS, ceil(longest / per_cell)), per_cell, False

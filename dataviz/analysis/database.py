@@ -71,7 +71,7 @@ class Database:
             return pa.table({}) if relation is None else relation.to_arrow_table()
 
     @contextmanager
-    def _cursor(self, sql: str, inputs: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
+    def _cursor(self, sql: str, inputs: dict[str, Any]) -> Iterator[tuple[duckdb.DuckDBPyConnection, dict[str, Any]]]:
         with self._connection.cursor() as cursor:  # one each, since a dashboard queries from two threads
             cursor.execute(f"USE {self.schema}; SET enable_progress_bar = false")
             parameters = {}

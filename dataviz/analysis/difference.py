@@ -11,7 +11,9 @@ from dataviz.trace.ids import Id
 
 
 def comparable(a: Epoch, b: Epoch) -> bool:
-    return a.loader.identity == b.loader.identity
+    """Positions such as 7 and "part-0.parquet:7" say nothing about each other."""
+    alike = a.loader.identity != "position" or a.loader.id_type == b.loader.id_type
+    return a.loader.identity == b.loader.identity and alike
 
 
 class Difference:
@@ -19,21 +21,23 @@ class Difference:
         if not comparable(a, b):
             raise DatavizError(
                 f"One run tells examples apart by {a.loader.identity} and the other by {b.loader.identity}, "
-                "so they cannot be compared. Give both the same key."
+                "and these do not match up. Give both the same key."
             )
         self.a, self.b = a, b
         self._id_type = common_type([a.loader.id_type, b.loader.id_type])
         [(self.lost, self.gained, self.recounted)] = self._against_b(
             self._tally,
-            """SELECT count(*) FILTER (b.id IS NULL), count(*) FILTER (a.id IS NULL), count(*) FILTER (a.times != b.times)
+            """SELECT count(*) FILTER (b.id IS NULL), count(*) FILTER (a.id IS NULL),
+                      count(*) FILTER (a.times != b.times)
                FROM a FULL JOIN b USING (id)""",
         )
-        [(reordered, self.first_step)] = self._against_b(
+        [(reordered, first_step)] = self._against_b(
             self._sequence,
             """SELECT count(*) FILTER (a.id IS DISTINCT FROM b.id),
                       min(least(a.step, b.step)) FILTER (a.id IS DISTINCT FROM b.id OR a.step != b.step)
                FROM a FULL JOIN b USING (position)""",
         )
+        self.first_step: int | None = first_step
         self.same_order: bool = not reordered
 
     def lost_ids(self, limit: int | None = None) -> list[Id]:

@@ -21,7 +21,7 @@ def id_as(stored: IdType, wanted: IdType, column: str = "id") -> str:
 
 
 def from_sql(value: Any, id_type: IdType) -> Id:
-    return untag(value) if id_type == "tagged" else value  # type: ignore[no-any-return]
+    return untag(value) if id_type == "tagged" else value
 
 
 def sort_key(value: Id) -> tuple[str, Any]:

@@ -131,7 +131,7 @@ class _Log:
         numbers = np.array([*self._numbers, UNKNOWN], np.int32)  # so that UNKNOWN, -1, maps to itself
         frames, first_frame = chunk.frames, self._tables.frames
         self._tables.frames += len(frames)
-        fetched = self._columns(frames) | {
+        fetched: dict[str, Any] = self._columns(frames) | {
             "worker": np.full(len(frames), self._worker, np.int32),
             "frame": first_frame + np.arange(len(frames)),
             "kind": frames["kind"],

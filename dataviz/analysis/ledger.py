@@ -98,15 +98,20 @@ def _find_absent_rows(loader: LoaderTrace, scopes: list[Scope]) -> None:
         "start": pa.array([shard.number << ROW_BITS for _, shard in listed], pa.int64()),
         "size": pa.array([shard.rows for _, shard in listed], pa.int64()),
     }
-    # Listed in blocks, since one list of a shard's rows might not fit in memory.
+    # Rows are ticked off as bits, 32 to a word: joining them one by one takes several times as long.
     loader.db.run(
         """
         CREATE TABLE absent AS
-        WITH blocks AS (SELECT epoch, start + size AS stop, unnest(range(start, stop, 1024)) AS block FROM due),
-             candidates AS (SELECT epoch, unnest(range(block, least(block + 1024, stop))) AS place FROM blocks
-                            UNION ALL SELECT epoch, place FROM discards WHERE place IS NOT NULL)
+        WITH ticked AS (SELECT epoch, place >> 5 << 5 AS word, bit_or(1::BIGINT << (place & 31)) AS bits
+                        FROM delivered WHERE place IS NOT NULL GROUP BY ALL),
+             words AS (SELECT epoch, start + size AS stop, unnest(range(start, stop, 32)) AS word FROM due),
+             gaps AS (SELECT epoch, word, bits, unnest(range(word, least(word + 32, stop))) AS place
+                      FROM words LEFT JOIN ticked USING (epoch, word) WHERE bit_count(coalesce(bits, 0)) < 32
+                      UNION ALL SELECT epoch, word, bits, place
+                      FROM (SELECT epoch, place, place >> 5 << 5 AS word FROM discards WHERE place IS NOT NULL)
+                      LEFT JOIN ticked USING (epoch, word))
         SELECT DISTINCT epoch, place, (SELECT id FROM discards LIMIT 0) AS id
-        FROM candidates ANTI JOIN delivered USING (epoch, place)
+        FROM gaps WHERE (coalesce(bits, 0) >> (place - word)) & 1 = 0
         """,
         due=pa.table(due),
     )
@@ -117,7 +122,8 @@ def _name_absent_rows(loader: LoaderTrace) -> bool:
     if not db.value("SELECT count(*) FROM absent"):
         return False
     if loader.identity == "position":
-        names = f"SELECT place, {loader.position_id()} AS id FROM (SELECT place, place & {ROW_MASK} AS row FROM absent) {_WITH_SHARDS}"
+        names = f"""SELECT place, {loader.position_id()} AS id
+                    FROM (SELECT place, place & {ROW_MASK} AS row FROM absent) {_WITH_SHARDS}"""
     else:
         names = "SELECT place, min(id) AS id FROM examples SEMI JOIN absent USING (place) GROUP BY place"
     _fill_names(loader, names)

@@ -4,6 +4,7 @@ import html
 from dataclasses import dataclass
 from typing import Any
 
+from dataviz.analysis.coverage_grid import round_numbers
 from dataviz.analysis.wording import shorten
 
 Figure = dict[str, Any]
@@ -83,7 +84,7 @@ def lanes_layout(labels: list[str], lane_height: int, x_axis: dict[str, Any]) ->
 
 def whole_ticks(count: int) -> int:
     """A round distance between ticks that never falls between two rows or steps."""
-    return next(step for power in range(20) for digit in (1, 2, 5) if (step := digit * 10**power) * 13 >= count)
+    return next(step for step in round_numbers() if step * 13 >= count)
 
 
 def _blend(start: str, end: str, share: float) -> str:

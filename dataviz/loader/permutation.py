@@ -35,4 +35,4 @@ def _feistel(values: NDArray[np.uint64], bits: int, keys: NDArray[np.uint64]) ->
         noise = (noise ^ (noise >> np.uint64(32))) * _MIX_2
         high, low = low, high ^ (noise >> np.uint64(64 - high_bits))
         high_bits, low_bits = low_bits, high_bits
-    return (high << np.uint64(low_bits)) | low
+    return np.asarray((high << np.uint64(low_bits)) | low)

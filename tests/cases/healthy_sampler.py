@@ -1,4 +1,5 @@
-"""Healthy: DistributedSampler with one shared seed, a size that divides evenly, set_epoch, and torch-seeded augmentation."""
+"""Healthy: DistributedSampler with one shared seed, a size that divides evenly, set_epoch, and torch-seeded
+augmentation."""
 
 import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler

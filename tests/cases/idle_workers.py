@@ -1,4 +1,5 @@
-"""A six-shard source is mixed with a one-shard source. The mix counts as one shard, so two of three workers get nothing."""
+"""A six-shard source is mixed with a one-shard source. The mix counts as one shard, so two of three workers
+get nothing."""
 
 from datasets import Dataset, interleave_datasets
 from torch.utils.data import DataLoader

@@ -25,7 +25,7 @@ _MAY_BE_PARTS = (
 
 
 def check(epoch: Epoch) -> Iterator[Finding]:
-    if not epoch.unclaimed("repeated"):
+    if not epoch.unclaimed("repeated") or epoch.states["repeated"] < epoch.states["once"]:
         return
     workers, ranks = epoch.settings.num_workers, len(epoch.steps)
     by_workers = epoch.settings.iterable and workers > 1 and _mostly_shared(epoch, "rank, id", "worker", workers)

@@ -57,7 +57,7 @@ def listen(follower: Follower | None) -> Follower | None:
     return outer
 
 
-def _descendants(cls: type) -> Iterator[type]:
+def _descendants(cls: type[object]) -> Iterator[type]:
     for subclass in cls.__subclasses__():
         yield subclass
         yield from _descendants(subclass)

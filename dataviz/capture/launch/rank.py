@@ -82,8 +82,9 @@ class Rank:
     def _run_pipeline(self) -> None:
         job = self._job
         factory, num_workers, parameters, key, on_epoch = cloudpickle.loads(job.code)
-        store = torch.distributed.FileStore(str(job.scratch / "group"), job.world_size)
-        torch.distributed.init_process_group("gloo", store=store, rank=self._rank, world_size=job.world_size)
+        # They meet in a file, so no port is taken and no rendezvous server listens.
+        meeting = f"file://{job.scratch / 'group'}"
+        torch.distributed.init_process_group("gloo", init_method=meeting, rank=self._rank, world_size=job.world_size)
         if datasets := sys.modules.get("datasets"):
             datasets.config.SLEEP_TIME_ON_THREADS_SHUTDOWN = 0  # 5 s after each pass over Parquet
         recorder = Recorder(job.trace, key, dry_run=job.description)
