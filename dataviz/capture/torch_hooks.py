@@ -34,7 +34,7 @@ def install(watch: Watch, on_unwatched: Callable[[], None]) -> None:
         if method is None or len(inspect.signature(method).parameters) < arguments:
             raise DatavizError(
                 f"torch {torch.__version__} lacks the {owner}.{name} that dataviz records through. "
-                "Use torch 2.6 or later, and the latest dataviz."
+                "Use torch 2.7 or later, and the latest dataviz."
             )
     base = dataloader._BaseDataLoaderIter
     PATCHES.wrap(base, "__init__", partial(_init, watch))
