@@ -15,7 +15,7 @@ import pyarrow as pa
 import dataviz as dv
 from dataviz.trace import folder
 from dataviz.trace.format import NO_WORKER, Kind
-from dataviz.trace.writer import LogWriter
+from dataviz.trace.writer import LogWriter, delivery_frame
 
 RANKS, BATCH = 8, 256
 
@@ -39,7 +39,7 @@ def write_trace(trace, examples):
         for step, start in enumerate(range(0, len(ids), BATCH)):
             rows = ids[start : start + BATCH].tolist()
             log.examples(Kind.FETCHED, (0, 0), step, len(rows), shards=0, rows=rows, ids=rows)
-            log.delivery((0, 0), NO_WORKER, step, step, 0, 0)
+            log.write(delivery_frame((0, 0), NO_WORKER, step, step, 0, 0))
         log.fact("exhausted", iterator=0, round=0)
         log.fact("closed")
         log.close()

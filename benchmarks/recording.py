@@ -5,6 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 from datasets import Dataset
 from torch.utils.data import DataLoader
 
@@ -50,6 +51,15 @@ def measure(name, loader, key, examples):
     print(f"{name:<44} {statistics.median(ratios):5.2f}x  {size / examples:4.1f} bytes an example")
 
 
+def memory_growth(examples=10_000_000):
+    process, sizes = psutil.Process(), []
+    with tempfile.TemporaryDirectory() as folder, dv.record(folder):
+        for step, _ in enumerate(DataLoader(range(examples), 32, collate_fn=len)):
+            if step % 10_000 == 9_999:
+                sizes.append(process.memory_info().rss)
+    print(f"memory over {examples:,} examples: {max(sizes) / sizes[0]:.3f}x that after the first 320,000")
+
+
 if __name__ == "__main__":
     nothing, slow = DoesNothing(), TakesAMillisecond()
     stream = Dataset.from_dict({"id": range(20_000)}).to_iterable_dataset(8).map(dict).shuffle(seed=0)
@@ -57,3 +67,4 @@ if __name__ == "__main__":
     measure("a dataset that does nothing, by key", DataLoader(nothing, 32, shuffle=True), "id", len(nothing))
     measure("1 ms an example, by key", DataLoader(slow, 32, shuffle=True), "id", len(slow))
     measure("Hugging Face stream, idle map and shuffle", DataLoader(stream, 32), "id", 20_000)
+    memory_growth()

@@ -1,5 +1,6 @@
 """A visual debugger for PyTorch data pipelines: did every example arrive as often as intended?"""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ if TYPE_CHECKING:
     from dataviz.analysis.finding import Finding
     from dataviz.api import audit, compare, explore, load
     from dataviz.capture.recording import record
+    from dataviz.capture.watching import watch
     from dataviz.errors import DatavizError, RecordingWarning
     from dataviz.loader.exact import ExactLoader
     from dataviz.loader.mixing import mix
@@ -30,6 +32,7 @@ _HOMES = {
     "mix": "loader.mixing",
     "record": "capture.recording",
     "source": "loader.opening",
+    "watch": "capture.watching",
 }
 
 __all__ = [
@@ -46,6 +49,7 @@ __all__ = [
     "mix",
     "record",
     "source",
+    "watch",
 ]
 
 
@@ -57,3 +61,17 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Register `%%dataviz`. Its code loads when it is first used."""
+
+    def dataviz(line: str, cell: str) -> Any:
+        """Record the DataLoaders that this cell iterates, and show the result. `%%dataviz --help` has the options."""
+        return import_module("dataviz.magic").record_cell(shell, line, cell)
+
+    shell.register_magic_function(dataviz, "cell")
+
+
+if _shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
+    load_ipython_extension(_shell)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from dataviz.analysis.judgement import Expectations, Judgement, read_expectations
 from dataviz.capture.keys import Key
 from dataviz.capture.launch.dry_run import DryRun
+from dataviz.capture.options import Options
 from dataviz.errors import DatavizError
 from dataviz.export.subject import Side, Subject
 from dataviz.result import Audit, Comparison
@@ -30,6 +31,8 @@ def audit(
     epochs: int = 1,
     *,
     key: Key | None = None,
+    shard: Key | None = None,
+    source: Key | None = None,
     expected: Any = None,
     on_epoch: OnEpoch | None = None,
     path: str | os.PathLike[str] | None = None,
@@ -42,6 +45,7 @@ def audit(
     Args:
         make_loader: called on each rank as `make_loader(rank, world_size, num_workers, **parameters)`.
         key: where an example holds its id: a field's name, a position in a tuple, or a function.
+        shard, source: likewise, where an example names its shard or source, for a hand-written dataset.
         expected: the ids that are due once an epoch. Inferred where the data's size is known.
         on_epoch: called as `on_epoch(loader, epoch)` before each epoch.
         path: keep the trace in this folder.
@@ -54,7 +58,8 @@ def audit(
     >>> dv.audit(make_loader, world_size=2, num_workers=2)
     All 10 examples arrive exactly once.
     """
-    run = DryRun(make_loader, world_size, num_workers, epochs, key, on_epoch, max_steps, timeout, parameters)
+    options = Options(key, shard, source)
+    run = DryRun(make_loader, world_size, num_workers, epochs, options, on_epoch, max_steps, timeout, parameters)
     return Audit(_judge(run, read_expectations(expected), path, echo=True))
 
 
@@ -92,6 +97,8 @@ def explore(
     *,
     epochs: int = 1,
     key: Key | None = None,
+    shard: Key | None = None,
+    source: Key | None = None,
     expected: Any = None,
     on_epoch: OnEpoch | None = None,
     max_steps: int | None = None,
@@ -124,7 +131,10 @@ def explore(
         rest = {name: value for name, value in values.items() if name not in ("world_size", "num_workers")}
         layout = (values["world_size"], values["num_workers"], epochs)
         factories = [(make_loader, on_epoch), *([(fixed, None)] if fixed is not None else [])]
-        return [DryRun(make, *layout, key, hook, max_steps, timeout, rest) for make, hook in factories]
+        return [
+            DryRun(make, *layout, Options(key, shard, source), hook, max_steps, timeout, rest)
+            for make, hook in factories
+        ]
 
     def run(values: dict[str, Any], cancel: threading.Event) -> Shown[Audit]:
         own, *fix = [Audit(_judge(run, due, cancel=cancel)) for run in plan(constants | values)]

@@ -1,15 +1,22 @@
 """The `dataviz` command."""
 
 import os
+import shlex
 import shutil
+import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dataviz import scenarios
+from dataviz.capture.keys import key_from_text
+from dataviz.capture.options import Options
+from dataviz.capture.running import run_command
 from dataviz.errors import DatavizError
+from dataviz.trace import folder
 
 _TOUR = "00_tour.ipynb"
 _COULD_NOT = 2
@@ -47,6 +54,55 @@ def demo(
     dashboard = api.explore(chosen.make_loader, chosen.make_fixed, key=chosen.KEY)
     written = dashboard.export(output)
     typer.echo(f"{dashboard!r}\n\nReport: {written}")
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(help="After --: python, torchrun, accelerate launch, a script.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder of the trace, shared by all ranks.")],
+    key: Annotated[str | None, typer.Option(help="The field, or position, of an example's id.")] = None,
+    shard: Annotated[str | None, typer.Option(help="The field, or position, that names its shard.")] = None,
+    source: Annotated[str | None, typer.Option(help="The field, or position, that names its source.")] = None,
+    lineage: Annotated[bool, typer.Option(help="Follow rows through the stages of a stream.")] = True,
+    verdict: Annotated[bool, typer.Option(help="Judge the trace when the command ends.")] = True,
+) -> None:
+    """Record a job with no change to its code. Its output, signals and exit code pass through."""
+    fields = [None if text is None else key_from_text(text) for text in (key, shard, source)]
+    earlier = set(folder.rank_folders(output))
+    status = run_command(command, output, Options(fields[0], fields[1], fields[2], lineage))
+    if not set(folder.rank_folders(output)) - earlier:
+        typer.echo("dataviz: nothing was recorded: no Python process of this command built a DataLoader.", err=True)
+    elif verdict:
+        _print_verdict(output)
+    if status < 0:  # end as the job did, so that a shell or scheduler sees the same signal
+        with suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    raise typer.Exit(status)
+
+
+@app.command()
+def report(
+    trace: Annotated[Path, typer.Argument(help="The folder of a trace.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The report: .html or .json.")] = Path("report.html"),
+) -> None:
+    """Write the report of a recorded job."""
+    from dataviz import api
+    from dataviz.export.files import check_report_path
+
+    check_report_path(output)
+    result = api.load(trace)
+    typer.echo(f"{result!r}\n\nReport: {result.export(output)}")
+
+
+def _print_verdict(trace: Path) -> None:
+    from dataviz import api
+
+    try:
+        summary = f"{api.load(trace)!r}\nFor the figures: dataviz report {shlex.quote(str(trace))}"
+    except (Exception, KeyboardInterrupt) as error:  # the job's own exit code matters more
+        summary = f"The trace was not judged. {error}"
+    typer.echo(f"dataviz: {summary}", err=True)
 
 
 def _notebooks() -> Path:

@@ -11,12 +11,21 @@ from dataviz.analysis import deliveries, verdict
 from dataviz.analysis.coverage import missing_ids, repeated_ids
 from dataviz.analysis.difference import Difference
 from dataviz.analysis.finding import Finding
+from dataviz.analysis.flow import flow
+from dataviz.analysis.journey import journey
 from dataviz.analysis.judgement import Judgement
 from dataviz.errors import DatavizError
 from dataviz.export.files import write_report
 from dataviz.export.page import build_page, plain_text
 from dataviz.export.subject import Subject
-from dataviz.trace.ids import Id
+from dataviz.trace.ids import Id, as_id
+
+
+class _Answer(str):
+    """Text that a notebook shows without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
 
 
 class _Report:
@@ -99,6 +108,25 @@ class Audit(_Report):
         Its columns are loader, epoch, rank, worker (-1 in the main process), step, slot, source, shard and id.
         """
         return deliveries.deliveries(self._judgement, loader)
+
+    def why(self, example: Any, epoch: int = 0, *, loader: str | None = None) -> str:
+        """One example's journey: the shard that it was read from, the stages it passed, and where it ended."""
+        try:
+            wanted = as_id(example)
+        except TypeError as error:
+            raise DatavizError(f"why takes an example's id: {error}.") from None
+        return _Answer(journey(self._judgement.coverage(loader).epoch(epoch), wanted))
+
+    def at_step(self, step: int, epoch: int | None = None, *, loader: str | None = None) -> Any:
+        """The shards and rows that fed one step, on all ranks: the rows of `deliveries`, with a column `row`.
+
+        Steps count from 0 and, with no `epoch`, run on through the epochs.
+        """
+        return deliveries.examples_at(self._judgement, loader, step, epoch)
+
+    def stages(self, epoch: int = 0, *, loader: str | None = None) -> Any:
+        """A pyarrow.Table of the pipeline's stages: stage, sources, rows_in, rows_out and discarded."""
+        return flow(self._judgement.coverage(loader).epoch(epoch))
 
     def sql(self, query: str) -> Any:
         """Run a DuckDB query on the table `deliveries`, and return a pyarrow.Table."""

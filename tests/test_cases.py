@@ -14,7 +14,7 @@ import dataviz as dv
 ANSWERS = json.loads((Path(__file__).parent / "cases" / "answers.json").read_text())
 CODES_WITH_RULES = {
     *("tail-dropped-per-worker", "not-split-across-workers", "not-split-across-ranks", "padded"),
-    *("unexpected-examples", "uneven-steps", "idle-workers"),
+    *("unexpected-examples", "uneven-steps", "idle-workers", "sampled-with-replacement"),
 }
 
 

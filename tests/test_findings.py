@@ -1,8 +1,18 @@
 """Each rule on a faulty pipeline and on its healthy near-twin."""
 
+import numpy as np
 import pytest
+import torch
 from pipelines import Augmented, Stream, codes, rows_with
-from torch.utils.data import DataLoader, DistributedSampler, SubsetRandomSampler, WeightedRandomSampler
+from torch.utils.data import (
+    DataLoader,
+    DistributedSampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+    get_worker_info,
+)
 
 import dataviz as dv
 
@@ -28,8 +38,6 @@ def in_halves(rank, world_size, num_workers):
 
     class Halves(Stream):
         def __iter__(self):
-            from torch.utils.data import get_worker_info
-
             start = 9 * get_worker_info().id
             return iter(self.rows[start : start + 9])
 
@@ -101,7 +109,64 @@ def test_ids_hidden_by_a_substituted_row_are_unknown():
 
 def test_ranks_that_hold_their_own_rows_are_not_repeats():
     result = dv.audit(lambda rank, ranks, _: DataLoader(ten()[rank::ranks]), world_size=2)
-    assert result.verdict == "All 10 examples arrive exactly once."
+    assert (result.findings, result.missing()) == ([], None)
+    assert "datasets that differ by rank: pass key=" in result.verdict
+
+
+def noisy(rank, world_size, num_workers):
+    rows = TensorDataset(torch.arange(40), torch.randn(40, 3))
+    return DataLoader(rows, 4, sampler=DistributedSampler(rows))
+
+
+class Part(Augmented):
+    def __init__(self, rank):
+        super().__init__(7)
+        self.rank = rank
+
+    def __getitem__(self, index):
+        return {"id": 2 * index + self.rank}
+
+
+@pytest.mark.parametrize(("make_loader", "key"), [(noisy, 0), (lambda rank, *_: DataLoader(Part(rank), 4), "id")])
+def test_datasets_that_differ_by_rank_do_not_say_what_is_due(make_loader, key):
+    result = dv.audit(make_loader, 2, key=key)
+    assert (result.findings, result.missing()) == ([], None)
+
+
+def test_declared_repeats_do_not_hide_ranks_in_lockstep():
+    def same_seed(rows):
+        return WeightedRandomSampler([1] * 20, 20, generator=torch.Generator().manual_seed(0))
+
+    assert codes(dv.audit(sampled(20, same_seed), 2, key="id")) == [("not-split-across-ranks", "error")]
+
+
+def test_drop_last_and_padding_excuse_only_what_arithmetic_allows():
+    short = dv.audit(lambda *_: DataLoader(rows_with(range(1, 9)), 4, drop_last=True), key="id", expected=range(9))
+    assert codes(short) == [("unexplained-loss", "error")]
+
+    def doubled(*_):
+        return DataLoader(rows_with([0, 1, 2, 1]), sampler=DistributedSampler(range(4)))
+
+    assert codes(dv.audit(doubled, 2, key="id")) == [("unexplained-repeats", "error")]
+
+
+@pytest.mark.parametrize("sampler", [np.arange(5), SequentialSampler(range(5))], ids=["array", "sequential"])
+def test_a_sampler_over_fewer_rows_is_a_choice(sampler):
+    assert dv.audit(sampled(10, lambda rows: sampler)).findings == []
+
+
+def test_ids_that_change_by_epoch_are_not_borrowed_from_another():
+    def next_ids(loader, epoch):
+        loader.dataset.rank = 100 * epoch
+
+    result = dv.audit(lambda *_: DataLoader(Part(0), 4, True, drop_last=True), epochs=4, key="id", on_epoch=next_ids)
+    assert result.missing() is None
+
+
+def test_a_comparison_by_position_or_of_part_of_an_epoch_says_so():
+    whole = dv.audit(lambda *_: DataLoader(range(9)))
+    assert "pass key= to be sure" in dv.compare(whole, dv.audit(lambda *_: DataLoader(range(10, 19)))).verdict
+    assert "incomplete" in dv.compare(whole, dv.audit(lambda *_: DataLoader(range(9)), max_steps=2)).verdict
 
 
 def test_equal_indices_in_an_opaque_dataset_are_only_a_warning():

@@ -2,12 +2,14 @@
 
 from itertools import islice
 
+import datasets
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from datasets import Dataset, IterableDataset, concatenate_datasets, config, interleave_datasets, load_dataset
 from datasets.distributed import split_dataset_by_node
+from packaging.version import Version
 from pipelines import codes
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -147,3 +149,59 @@ def test_credentials_and_contents_stay_out_of_shard_names():
     url = "https://me:secret@host.example/data/0.parquet?signature=secret"
     assert describe_shard({"files": [url]})["name"] == "https://host.example/data/0.parquet"
     assert describe_shard({"texts": ["Dear Ann, the results are in."]})["name"] is None
+
+
+@pytest.fixture
+def fourteen_files(tmp_path):
+    for part in range(14):
+        pq.write_table(pa.table({"id": range(10 * part, 10 * part + 10)}), tmp_path / f"{part:02}.parquet")
+    return lambda: load_dataset("parquet", data_files=str(tmp_path / "*.parquet"), split="train", streaming=True)
+
+
+def test_interleaving_forgot_the_split_by_rank_until_datasets_4_6(fourteen_files):
+    def make_loader(rank, world_size, num_workers):
+        return DataLoader(interleave_datasets([split_dataset_by_node(fourteen_files(), rank, world_size)]), 5)
+
+    result = dv.audit(make_loader, world_size=4, key="id")
+    if Version(datasets.__version__) < Version("4.6"):
+        assert result.duplicated() == dict.fromkeys(range(140), 4)
+        assert codes(result) == [("not-split-across-ranks", "error")]
+    else:
+        assert result.verdict == "All 140 examples arrive exactly once."
+
+
+def test_footers_say_what_is_due_in_files_that_nobody_reads(fourteen_files):
+    result = dv.audit(lambda *_: DataLoader(split_dataset_by_node(fourteen_files(), 0, 2), 5))
+    assert len(result.missing()) == 70
+    assert result.why("01.parquet:3") == "01.parquet:3: stored in 01.parquet (row 3), but no rank or worker read it."
+
+
+def test_a_stream_that_resumes_by_itself_loses_nothing(tmp_path):
+    before, after = table_stream(), table_stream()
+    list(islice(before, 15))
+    after.load_state_dict(before.state_dict())
+    with dv.record(tmp_path, key="id"):
+        list(DataLoader(after, 4))
+    assert dv.load(tmp_path).findings == []
+
+
+def test_lineage_can_be_turned_off(tmp_path):
+    with dv.record(tmp_path, key="id", lineage=False):
+        list(DataLoader(table_stream(), 4))
+    assert dv.load(tmp_path).deliveries()["shard"].null_count == 36
+
+
+def test_a_node_of_an_unknown_version_warns_and_is_passed_through(tmp_path):
+    class Reversed(datasets.iterable_dataset.SelectColumnsIterable):
+        iter_arrow = None
+
+        def __iter__(self):
+            yield from reversed(list(self.ex_iterable))
+
+    stream = table_stream()
+    stream._ex_iterable = Reversed(stream._ex_iterable, ["id"])
+    with pytest.warns(dv.RecordingWarning, match="Reversed is new"), dv.record(tmp_path, key="id"):
+        list(DataLoader(stream, 4))
+    result = dv.load(tmp_path)
+    assert result.deliveries()["id"].to_pylist() == list(range(35, -1, -1))
+    assert result.missing() is None

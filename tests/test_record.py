@@ -12,11 +12,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pipelines import Augmented, ReadsBatches, Stream, codes, rows_with
-from torch.utils.data import DataLoader, TensorDataset, _utils, dataloader
+from torch.utils.data import (
+    BatchSampler,
+    ConcatDataset,
+    DataLoader,
+    RandomSampler,
+    Subset,
+    TensorDataset,
+    _utils,
+    dataloader,
+)
+from torch.utils.data.datapipes.iter import IterableWrapper
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import dataviz as dv
+from dataviz.export.page import build_page
 
 LOADERS = {
     "map": lambda **o: DataLoader(Augmented(), 4, shuffle=True, **o),
@@ -24,9 +37,14 @@ LOADERS = {
     "unbatched": lambda **o: DataLoader(Augmented(), None, **o),
     "stream": lambda **o: DataLoader(Stream(rows_with(range(11))), 2, drop_last=True, **o),
     "stateful": lambda **o: StatefulDataLoader(Augmented(), 4, shuffle=True, **o),
+    "pipe": lambda **o: DataLoader(IterableWrapper(rows_with(range(11))).shuffle().sharding_filter().map(dict), 2, **o),
     "exact": lambda **o: dv.ExactLoader(Augmented(), 4, **o),
 }
 WORKERS = {"none": {}, "two": {"num_workers": 2}, "persistent": {"num_workers": 2, "persistent_workers": True}}
+
+
+def by_column(rows):
+    return {name: [row[name] for row in rows] for name in rows[0]}
 
 
 def train(make_loader, epochs=2):
@@ -62,6 +80,106 @@ def assert_recorded_faithfully(path, make_loader):
 @pytest.mark.parametrize("kind", LOADERS)
 def test_the_trace_is_what_the_loop_got_and_the_job_is_undisturbed(tmp_path, kind, workers):
     assert_recorded_faithfully(tmp_path, lambda: LOADERS[kind](**WORKERS[workers]))
+
+
+@settings(derandomize=True, max_examples=30, deadline=None)
+@given(
+    st.sampled_from([DataLoader, StatefulDataLoader]),
+    st.sampled_from([Augmented, ReadsBatches]),
+    st.integers(4, 20),
+    st.integers(1, 4),
+    st.fixed_dictionaries({"shuffle": st.booleans(), "drop_last": st.booleans()}),
+    st.sampled_from(list(WORKERS.values())),
+    st.sampled_from([None, by_column]),
+    st.booleans(),
+)
+@pytest.mark.filterwarnings("ignore:'pin_memory' argument")
+def test_no_mix_of_options_is_disturbed(tmp_path_factory, kind, rows, size, batch, order, workers, collate, pin):
+    def make_loader():
+        batches = BatchSampler((RandomSampler if order["shuffle"] else list)(range(size)), batch, order["drop_last"])
+        batching = {"batch_sampler": batches} if size % 2 else {"batch_size": batch, **order}
+        return kind(rows(size), **batching, **workers, collate_fn=collate, pin_memory=pin)
+
+    assert_recorded_faithfully(tmp_path_factory.mktemp("trace"), make_loader)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stateful_loader_saves_the_same_state_and_its_fast_forward_is_no_delivery(tmp_path, workers):
+    def resume():
+        torch.manual_seed(0)
+        before, after = (StatefulDataLoader(Stream(rows_with(range(16))), 2, num_workers=workers) for _ in range(2))
+        list(islice(before, 2))
+        after.load_state_dict(state := before.state_dict())
+        return repr(state), [value for batch in after for value in batch["id"].tolist()]
+
+    with dv.record(tmp_path, key="id"):
+        state, rest = resume()
+    assert (state, rest) == resume()
+    assert dv.load(tmp_path).deliveries()["id"].to_pylist()[4:] == rest
+    assert len(rest) == 12
+
+
+def test_subsets_and_concatenations_resolve_to_source_and_row(tmp_path):
+    rows = ConcatDataset([Subset(Augmented(9), [8, 2, 5]), rows_with("xy")])
+    result = recorded(tmp_path, DataLoader(Subset(rows, [4, 0, 1, 2]), 3, drop_last=True, collate_fn=len), key=None)
+    assert result.deliveries()["id"].to_pylist() == ["b:1", "a:8", "a:2"]
+    assert (result.missing(), codes(result)) == (["a:5"], [("tail-dropped", "note")])
+
+
+@pytest.mark.parametrize("wrap", [list, Stream])
+def test_examples_may_name_their_own_shard_and_source(tmp_path, wrap):
+    rows = [{"id": n, "file": f"part-{n // 2}", "set": "web" if n < 4 else "books"} for n in range(5)]
+    with dv.record(tmp_path, key="id", shard="file", source=lambda row: row["set"]):
+        list(DataLoader(wrap(rows), 2, num_workers=1))
+    result = dv.load(tmp_path, expected=range(6))
+    named = result.deliveries().select(["id", "shard", "source"]).to_pylist()
+    assert [tuple(row.values()) for row in named] == [tuple(row.values()) for row in rows]
+    assert result.missing() == [5]
+    assert "books · part-2" in build_page(result._subject).figures["0-heatmap-0"]["layout"]["yaxis"]["ticktext"]
+
+
+def test_any_iterable_can_be_wrapped_by_hand(tmp_path):
+    def every_other(loader):
+        return islice(loader, 0, None, 2)
+
+    batches = dv.watch(every_other(DataLoader(rows_with(range(8)), 2)), name="custom")
+    result = recorded(tmp_path, batches, expected=range(8))
+    assert (result.loaders, result.missing()) == (["custom"], [2, 3, 6, 7])
+    assert list(dv.watch([1, 2])) == [1, 2]
+
+
+def test_an_id_that_is_no_id_warns_once_and_the_job_goes_on(tmp_path):
+    with pytest.warns(dv.RecordingWarning, match="not dict") as warned:
+        result = recorded(tmp_path, DataLoader(rows_with([{}, {}, {}]), collate_fn=len))
+    assert (len(warned), result.deliveries().num_rows) == (1, 3)
+
+
+def test_an_unknown_torch_warns_and_the_trace_says_so(tmp_path, monkeypatch):
+    monkeypatch.delattr(dataloader._MultiProcessingDataLoaderIter, "_process_data")
+    with pytest.warns(dv.RecordingWarning, match="lacks the"), dv.record(tmp_path):
+        assert len(list(DataLoader(range(3)))) == 3
+    with pytest.raises(dv.DatavizError, match=r"Nothing was recorded.*lacks the"):
+        dv.load(tmp_path)
+
+
+def test_loaders_go_by_the_names_in_the_code(tmp_path):
+    class Data:
+        def __init__(self):
+            self.probe = DataLoader([1])
+
+        def val_dataloader(self):
+            loader = DataLoader([2])
+            return loader  # noqa: RET504
+
+    def build(rows):
+        return DataLoader(rows)
+
+    with dv.record(tmp_path):
+        for _ in range(2):
+            training = build([3])
+            for loader in (training, Data().val_dataloader(), Data().probe):
+                list(loader)
+    assert dv.load(tmp_path).loaders == ["training", "val_dataloader", "probe"]
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
@@ -157,6 +275,7 @@ def test_recording_again_adds_an_attempt(tmp_path):
 def test_leaving_removes_every_hook_and_holds_no_loader(tmp_path):
     classes = [
         *(dataloader._BaseDataLoaderIter, dataloader._MultiProcessingDataLoaderIter, dataloader._DatasetKind),
+        DataLoader,
         *(_utils.fetch._MapDatasetFetcher, _utils.fetch._IterableDatasetFetcher),
     ]
     before = [dict(vars(cls)) for cls in classes]

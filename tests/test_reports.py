@@ -92,6 +92,7 @@ def test_the_json_report(tmp_path):
         {
             "epoch": 0,
             "complete": True,
+            "losses_known": True,
             "steps": {"0": 3},
             "due": 3,
             "delivered": 3,

@@ -9,7 +9,7 @@ from dataviz.trace import folder
 from dataviz.trace.format import FILE_HEADER, MAGIC, VERSION, Kind
 from dataviz.trace.ids import tag, untag
 from dataviz.trace.reader import LogReader
-from dataviz.trace.writer import LogWriter
+from dataviz.trace.writer import LogWriter, delivery_frame
 
 scalars = st.integers() | st.text() | st.binary() | st.floats(allow_nan=False) | st.just("caf\udce9")
 any_id = st.recursive(scalars, lambda parts: st.lists(parts, max_size=3).map(tuple), max_leaves=4)
@@ -45,7 +45,7 @@ def test_examples_come_back_as_written_in_chunks_of_any_size(tmp_path_factory, b
         small_ints = all(type(i) is int and abs(i) < 2**62 for i in ids)
         rows = data.draw(column | st.just(ids) if small_ints else column)
         log.examples(Kind.FETCHED, (0, 0), fetch, len(ids), shards=shards, rows=rows, ids=ids)
-        log.delivery((0, 0), -1, fetch, fetch, 0, 0)
+        log.write(delivery_frame((0, 0), -1, fetch, fetch, 0, 0))
         written += [(fetch, slot, *values) for slot, values in enumerate(zip(shards, rows, ids, strict=True))]
     log.close()
     assert repr(read_examples(LogReader(path, chunk_bytes))) == repr(written)  # repr tells 1 from 1.0
@@ -89,7 +89,7 @@ def test_a_flipped_bit_never_becomes_a_wrong_id(three_frames):
 
 def test_delivery_fields_survive(tmp_path):
     log = LogWriter(tmp_path / "main.log")
-    log.delivery((7, 3), -1, 11, 4_000_000_000, 1_800_000_000 * 10**9, 1_800_000_000 * 10**9 + 4096)
+    log.write(delivery_frame((7, 3), -1, 11, 4_000_000_000, 1_800_000_000 * 10**9, 1_800_000_000 * 10**9 + 4096))
     [[delivery]] = [chunk.deliveries for chunk in LogReader(tmp_path / "main.log")]
     fields = ["iterator", "round", "worker", "number", "step", "started", "duration"]
     assert delivery[fields].tolist() == (7, 3, -1, 11, 4_000_000_000, 1_800_000_000 * 10**9, 4096.0)

@@ -127,3 +127,21 @@ def test_the_printed_remedy_clears_the_finding():
 
     assert "rows.select(range(len(rows) // 10 * 10))" in dv.audit(make_loader, 1, 2).findings[0].remedy
     assert dv.audit(remedied, num_workers=2, key="id").verdict == "All 20 examples arrive exactly once."
+
+
+def test_why_and_the_stages_tell_the_same_story():
+    result = dv.audit(make_loader, num_workers=2, key="id")
+    assert result.why("a-11") == (
+        "a-11: read from shard 0 of source a (row 10) by rank 0, worker 0; "
+        "discarded by map(batch_size=10, drop_last_batch=True) as part of a last batch of 2."
+    )
+    assert result.why("b-13") == (
+        "b-13: read from shard 1 of source b (row 0) by rank 0, worker 1; passed map(label), interleave; "
+        "delivered to rank 0 at step 1, slot 1."
+    )
+    assert [tuple(row.values()) for row in result.stages().to_pylist()] == [
+        *(("read", [source], 24, 24, 0) for source in "ab"),
+        *(("map(label)", [source], 24, 20, 4) for source in "ab"),
+        ("interleave", ["a", "b"], 40, 40, 0),
+        ("DataLoader", ["a", "b"], 40, 40, 0),
+    ]

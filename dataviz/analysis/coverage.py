@@ -6,8 +6,9 @@ from dataviz.analysis import rules
 from dataviz.analysis.epoch import Epoch
 from dataviz.analysis.finding import Finding
 from dataviz.analysis.ids import sort_key
-from dataviz.analysis.ledger import build_ledger, scopes_of
+from dataviz.analysis.ledger import enter_arrivals, enter_losses
 from dataviz.analysis.loader_trace import LoaderTrace
+from dataviz.analysis.scope import scopes_of
 from dataviz.errors import DatavizError
 from dataviz.trace.ids import Id
 
@@ -15,8 +16,8 @@ from dataviz.trace.ids import Id
 class Coverage:
     def __init__(self, loader: LoaderTrace) -> None:
         self.loader = loader
-        scopes = scopes_of(loader)
-        self.ids_inferred = build_ledger(loader, scopes)
+        scopes = scopes_of(loader, enter_arrivals(loader))
+        self.ids_inferred = enter_losses(loader, scopes)
         self.epochs = {scope.epoch: Epoch(loader, scope) for scope in scopes}
         self.findings = self._apply_rules()
 
@@ -29,27 +30,24 @@ class Coverage:
 
     def _apply_rules(self) -> list[Finding]:
         """A cause that recurs is one finding, with the figures of its first epoch."""
-        found: dict[tuple[str, str], Finding] = {}
+        found: dict[tuple[str, str, int], Finding] = {}
         for epoch in self.epochs.values():
-            for rule in rules.IN_ORDER:
+            for number, rule in enumerate(rules.IN_ORDER):
                 for finding in rule(epoch):
-                    first = found.get((finding.code, finding.severity), finding)
-                    epochs = (*first.epochs, epoch.number)
-                    found[finding.code, finding.severity] = replace(first, loader=self.loader.name, epochs=epochs)
+                    first = found.get(cause := (finding.code, finding.severity, number), finding)
+                    found[cause] = replace(first, loader=self.loader.name, epochs=(*first.epochs, epoch.number))
         return list(found.values())
 
 
 def missing_ids(epoch: Epoch, limit: int | None = None) -> list[Id] | None:
     """None unless both what was due and the id of everything that was lost are known."""
-    if epoch.due is None:
+    if epoch.due is None or epoch.hides_losses:
         return None
     values = epoch.run(
         "SELECT id FROM ledger WHERE epoch = $epoch AND state = 'dropped' ORDER BY id NULLS FIRST LIMIT $most",
         most=limit,
     )
-    # Rows that were all read but gave fewer ids than rows hide ids that nobody has seen.
-    hidden = epoch.complete and epoch.due > sum(epoch.states[state] for state in ("once", "repeated", "dropped"))
-    if hidden or (values and values[0][0] is None):
+    if values and values[0][0] is None:
         return None
     return _in_order(epoch, [epoch.loader.to_id(value) for (value,) in values])
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from dataviz.analysis.difference import comparable
 from dataviz.analysis.epoch import Epoch
+from dataviz.analysis.example_tables import ROW_BITS, ROW_MASK
 from dataviz.analysis.ids import common_type, from_sql, id_as
-from dataviz.analysis.loader_trace import ROW_BITS, ROW_MASK
 
 # Worst first. A cell shows the worst that it holds, so one drop among millions stays visible.
 FATES = ("dropped", "unexpected", "repeated", "left out", "resampled", "once", "not reached")
@@ -42,12 +42,12 @@ class Grid:
     columns: int
     rows_per_cell: int
     labelled: bool  # whether cells are few enough to show their ids
-    by_shard: bool
+    by_row: bool  # or else examples are lined up by id
     cells: list[list[Cell]]  # for each run
 
 
 def coverage_grid(epochs: Sequence[Epoch]) -> Grid:
-    labels = list(dict.fromkeys([*(s.label for e in epochs for s in e.scope.shards), _NO_SHARD]))
+    labels = list(dict.fromkeys([*(s.label for e in epochs for s in e.shards), _NO_SHARD]))
     id_type = common_type(epoch.loader.id_type for epoch in epochs)
     first, *others = epochs
     sides = [_entries(epoch, labels, id_as(epoch.loader.id_type, id_type)) for epoch in epochs]
@@ -62,11 +62,13 @@ def coverage_grid(epochs: Sequence[Epoch]) -> Grid:
     placed = f"""
         WITH side_0 AS ({sides[0]}), everything AS ({" UNION ALL ".join(selects)}), placed AS (
             FROM everything WHERE row IS NOT NULL UNION ALL
-            SELECT * REPLACE (dense_rank() OVER (ORDER BY ordinal, id) - 1 AS row) FROM everything WHERE row IS NULL)"""
+            SELECT * REPLACE (dense_rank() OVER (PARTITION BY lane ORDER BY ordinal, id) - 1 AS row)
+            FROM everything WHERE row IS NULL)"""
 
+    by_row = first.loader.all_placed and not first.loader.labelled
     extents = dict(first.run(f"{placed} SELECT lane, max(row) + 1 FROM placed GROUP BY lane", **tables))
     for shard in first.scope.shards:
-        if shard.rows and first.loader.all_placed:
+        if shard.rows and by_row:
             lane = labels.index(shard.label)
             extents[lane] = max(extents.get(lane, 0), shard.rows)
     lanes = sorted(extents)
@@ -88,7 +90,7 @@ def coverage_grid(epochs: Sequence[Epoch]) -> Grid:
     for epoch, own in zip(epochs, cells, strict=True):
         if not epoch.complete:
             own += _unreached(lines, per_cell, own)
-    return Grid(lines, columns, per_cell, labelled, any(labels[lane] != _NO_SHARD for lane in lanes), cells)
+    return Grid(lines, columns, per_cell, labelled, by_row, cells)
 
 
 def round_numbers() -> Iterator[int]:
@@ -108,8 +110,10 @@ _FATE = f"""CASE WHEN state = 'filtered' OR (state = 'dropped' AND intended) THE
 def _entries(epoch: Epoch, labels: list[str], id_sql: str) -> str:
     lane_of = {label: lane for lane, label in enumerate(labels)}
     lanes = [lane_of.get(shard.label, len(labels) - 1) for shard in epoch.loader.shards]
-    return f"""SELECT coalesce(({lanes}::BIGINT[])[1 + (place >> {ROW_BITS})], {len(labels) - 1}) AS lane,
-                      place & {ROW_MASK} AS row, ordinal, {id_sql} AS id, {_FATE} AS fate, times
+    shard = f"coalesce(shard, place >> {ROW_BITS})"
+    return f"""SELECT coalesce(({lanes}::BIGINT[])[1 + {shard}], {len(labels) - 1}) AS lane,
+                      CASE {shard} WHEN place >> {ROW_BITS} THEN place & {ROW_MASK} END AS row,
+                      ordinal, {id_sql} AS id, {_FATE} AS fate, times
                FROM ledger WHERE epoch = {epoch.number:d}"""
 
 

@@ -1,25 +1,43 @@
 """The public `deliveries` table: what reached the training loop, over all loaders."""
 
+from numbers import Integral
 from typing import Any
 
 import pyarrow as pa
 
+from dataviz.analysis.example_tables import ROW_MASK
 from dataviz.analysis.ids import common_type, id_as
 from dataviz.analysis.judgement import Judgement
+from dataviz.errors import DatavizError
 from dataviz.trace.ids import Id, IdType, untag
 
 
 def create_view(judgement: Judgement) -> None:
-    judgement.db.run(
-        "CREATE TABLE loaders AS FROM given",
-        given=pa.table({"number": range(len(judgement.loaders)), "loader": list(judgement.loaders)}),
-    )
-    judgement.db.run(f"CREATE VIEW deliveries AS SELECT * EXCLUDE (number) FROM ({_select(judgement, None)[0]})")
+    names = pa.table({"number": range(len(judgement.loaders)), "loader": list(judgement.loaders)})
+    judgement.db.run("CREATE TABLE loaders AS FROM given", given=names)
+    judgement.db.run(f"CREATE VIEW deliveries AS SELECT * EXCLUDE (number, row) FROM ({_select(judgement, None)[0]})")
 
 
 def deliveries(judgement: Judgement, loader: str | None) -> Any:
+    return _table(judgement, loader, "true").drop_columns("row")
+
+
+def examples_at(judgement: Judgement, loader: str | None, step: int, epoch: int | None) -> Any:
+    """With no `epoch`, steps are counted on through the epochs, as a training log counts them."""
+    coverage = judgement.coverage(loader)
+    epochs = coverage.epochs.values() if epoch is None else [coverage.epoch(epoch)]
+    left = step
+    for one in epochs:
+        if isinstance(left, Integral) and 0 <= left < max(one.steps.values()):
+            return _table(judgement, coverage.loader.name, f"epoch = {one.number:d} AND step = {left:d}")
+        left -= max(one.steps.values())
+    raise DatavizError(f"step={step!r} was not recorded: there are {step - left:,} steps, counted from 0.")
+
+
+def _table(judgement: Judgement, loader: str | None, where: str) -> Any:
     select, id_type = _select(judgement, loader)
-    table = judgement.db.arrow(f"SELECT * EXCLUDE (number) FROM ({select}) ORDER BY number, epoch, rank, step, slot")
+    order = "number, epoch, rank, step, slot"
+    table = judgement.db.arrow(f"SELECT * EXCLUDE (number) FROM ({select}) WHERE {where} ORDER BY {order}")
     if id_type != "tagged":
         return table
     ids = [None if value is None else untag(value) for value in table["id"].to_pylist()]
@@ -31,7 +49,7 @@ def _select(judgement: Judgement, only: str | None) -> tuple[str, IdType]:
     id_type = common_type(coverage.loader.id_type for coverage in chosen)
     selects = [
         f"""SELECT number, loader, epoch, rank, worker, step::BIGINT AS step, slot, source, name AS shard,
-                   {id_as(loader.id_type, id_type)} AS id
+                   place & {ROW_MASK} AS row, {id_as(loader.id_type, id_type)} AS id
             FROM {loader.db.schema}.delivered LEFT JOIN {loader.db.schema}.shards USING (shard)
             JOIN loaders ON number = {list(judgement.loaders).index(loader.name):d}"""
         for loader in (coverage.loader for coverage in chosen)

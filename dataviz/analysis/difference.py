@@ -48,6 +48,15 @@ class Difference:
 
     def sentence(self, first: str, second: str) -> str:
         """`first` and `second` are what to call the runs in mid-sentence."""
+        a, b = self.a, self.b
+        sentences = [self._contrast(first, second)]
+        if not (a.complete and b.complete):
+            sentences.append("An epoch is incomplete, so some were only not reached.")
+        if a.loader.identity == "position" and {s.key for s in a.scope.shards} != {s.key for s in b.scope.shards}:
+            sentences.append("That is by position, in data that may differ: pass key= to be sure.")
+        return " ".join(sentences)
+
+    def _contrast(self, first: str, second: str) -> str:
         clauses = [
             f"{count(size, 'example')} {'arrives' if size == 1 else 'arrive'} only with {name} ({some(ids(8), size)})"
             for size, ids, name in [(self.gained, self.gained_ids, second), (self.lost, self.lost_ids, first)]

@@ -6,8 +6,9 @@ from itertools import count
 from typing import Any
 
 from dataviz.analysis import wording
-from dataviz.analysis.ledger import Scope
 from dataviz.analysis.loader_trace import LoaderTrace
+from dataviz.analysis.scope import Scope
+from dataviz.analysis.shards import Shard
 from dataviz.trace.ids import Id
 
 SAMPLE = 100
@@ -34,19 +35,37 @@ class Epoch:
         self.settings = scope.passes[0].settings
         self.steps = {p.rank: p.steps for p in scope.passes}
         self.states = Counter[str](dict(self.run("SELECT state, count(*) FROM ledger WHERE epoch = $epoch GROUP BY 1")))
-        self.delivered: int = self.value(
-            "SELECT coalesce(sum(size), 0) FROM frames WHERE epoch = $epoch AND step IS NOT NULL"
-        )
+        if any(p.settings.relayed for p in scope.passes):
+            counting = "SELECT count(*) FROM delivered WHERE epoch = $epoch"
+        else:  # the same, without touching the examples
+            counting = "SELECT coalesce(sum(size), 0) FROM frames WHERE epoch = $epoch AND step IS NOT NULL"
+        self.delivered: int = self.value(counting)
         self._claims = count()
 
     @property
     def due(self) -> int | None:
         """How many examples should arrive, if that is known."""
-        if self.scope.universe is None:
-            return None
-        # Ranks that each hold a part of the data may show more examples than the one length they report.
-        seen = self.states["once"] + self.states["repeated"] + self.states["dropped"]
-        return max(seen, self.scope.universe - self.states["filtered"])
+        return None if self.scope.universe is None else self.scope.universe - self.states["filtered"]
+
+    @property
+    def arrived(self) -> int:
+        """How many distinct examples did."""
+        return self.states["once"] + self.states["repeated"] + self.states["unexpected"]
+
+    @property
+    def hides_losses(self) -> bool:
+        """Rows that were all read but gave fewer ids than rows hide ids that nobody has seen."""
+        accounted = self.states["once"] + self.states["repeated"] + self.states["dropped"]
+        return self.complete and self.due is not None and self.due > accounted
+
+    @property
+    def losses_known(self) -> bool:
+        return self.complete and self.due is not None and not self.hides_losses
+
+    @property
+    def shards(self) -> list[Shard]:
+        """Those to show."""
+        return self.loader.labelled + self.scope.shards
 
     @property
     def global_batch_size(self) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from dataviz.trace.ids import Id, IdType, untag
+from dataviz.trace.ids import Id, IdType, tag, untag
 
 SQL_TYPES: dict[IdType, str] = {"int": "BIGINT", "text": "VARCHAR", "bytes": "BLOB", "tagged": "VARCHAR"}
 
@@ -22,6 +22,13 @@ def id_as(stored: IdType, wanted: IdType, column: str = "id") -> str:
 
 def from_sql(value: Any, id_type: IdType) -> Id:
     return untag(value) if id_type == "tagged" else value
+
+
+def to_sql(value: Id, id_type: IdType) -> Any:
+    """None, which matches nothing, if a column of `id_type` cannot hold `value`."""
+    if id_type == "tagged":
+        return tag(value)
+    return value if type(value) is {"int": int, "text": str, "bytes": bytes}[id_type] else None
 
 
 def sort_key(value: Id) -> tuple[str, Any]:

@@ -104,8 +104,11 @@ class _Log:
                 self._worker = fact["worker"]
             case "shard":
                 self._numbers.append(run.shards.setdefault((fact["source"], fact["token"]), len(run.shards)))
+            case "label":
+                shard = UNKNOWN if fact["shard"] == UNKNOWN else self._numbers[fact["shard"]]
+                self._numbers.append(run.labels.setdefault((shard, fact["source"], fact["name"]), -2 - len(run.labels)))
             case "stage":
-                stage = Stage(fact["label"], fact["role"], fact["batch_size"])
+                stage = Stage(fact["label"], fact["role"], fact["batch_size"], fact.get("depth"))
                 self._numbers.append(run.stages.setdefault(stage, len(run.stages)))
             case "shard-size" if fact["number"] != UNKNOWN:
                 run.sizes_read.setdefault(self._numbers[fact["number"]], set()).add(fact["rows"])
@@ -138,7 +141,7 @@ class _Log:
             "size": frames["count"],
             "id_codec": frames["id_codec"],
         }
-        discards = frames["kind"] == Kind.DISCARDED
+        discards = np.isin(frames["kind"], [Kind.DISCARDED, Kind.RELAY_DISCARDED])
         fetched["number"][discards] = numbers[frames["number"][discards]]
         self._tables.add("fetched", pa.table(fetched))
         received = {name: chunk.deliveries[name] for name in ("worker", "step")}

@@ -8,7 +8,7 @@ from dataviz.analysis.coverage import Coverage
 from dataviz.analysis.database import Database
 from dataviz.analysis.epoch import Epoch
 from dataviz.analysis.expected import Expected, read_expected
-from dataviz.analysis.finding import SEVERITIES
+from dataviz.analysis.finding import SEVERITIES, Finding
 from dataviz.analysis.ingest import ingest
 from dataviz.analysis.loader_trace import LoaderTrace
 from dataviz.analysis.run import Pass, Run
@@ -35,7 +35,7 @@ class Judgement:
             for number, name in enumerate(names)
         }
         found = [finding for coverage in self.loaders.values() for finding in coverage.findings]
-        self.findings = sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
+        self.findings = sorted(found, key=_gravity)
 
     @property
     def ok(self) -> bool:
@@ -50,19 +50,23 @@ class Judgement:
         return self.loaders[loader]
 
     def telling_epoch(self, loader: str | None = None) -> Epoch:
-        """The epoch to show: where the worst finding starts, or else the first that ran to its end."""
+        """The epoch to show: where the worst finding starts, or else the largest that ran to its end."""
         worst = next((finding for finding in self.findings if loader in (None, finding.loader)), None)
         if worst:
             return self.loaders[worst.loader].epoch(worst.epochs[0])
-        epochs = self.loaders[loader or next(iter(self.loaders))].epochs.values()
+        epochs = [e for name, own in self.loaders.items() if loader in (None, name) for e in own.epochs.values()]
         return max(epochs, key=lambda epoch: (epoch.complete, epoch.delivered))
+
+
+def _gravity(finding: Finding) -> tuple[int, bool, int]:
+    return SEVERITIES.index(finding.severity), finding.code != "loader-failed", -finding.evidence.get("examples", 0)
 
 
 def _require_passes(run: Run) -> None:
     failure = run.failure
     problems = [problem for log in run.ranks.values() for problem in log.problems]
     if failure and failure["how"] == "refused":  # a worker's message is buried in torch's, so prefer the trace's
-        raise DatavizError(next((p["message"] for p in problems if p["topic"] == "key"), failure["summary"]))
+        raise DatavizError(next((p["message"] for p in problems if p["topic"] in ("key", "label")), failure["summary"]))
     if failure and all(p.rank != failure["rank"] for p in run.passes):  # it failed before its first batch
         run.passes.append(Pass(run.passes[0].loader if run.passes else "loader", 0, failure["rank"]))
     if run.passes:
@@ -72,7 +76,7 @@ def _require_passes(run: Run) -> None:
     if run.dry_run:
         raise DatavizError(
             f"Nothing was recorded: {run.dry_run['factory']} returned no loader that is built on torch's "
-            "DataLoader. Wrap what it returns: DataLoader(data, batch_size=None)."
+            "DataLoader. Wrap what it returns: return dv.watch(batches)."
         )
     raise DatavizError("Nothing was recorded: no batch was asked of any DataLoader while recording was on.")
 

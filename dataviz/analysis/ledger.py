@@ -7,13 +7,11 @@
 An epoch that did not finish has entries only for what arrived or was discarded: the rest was not reached.
 """
 
-from dataclasses import dataclass
-
 import pyarrow as pa
 
-from dataviz.analysis.loader_trace import ROW_BITS, ROW_MASK, LoaderTrace
-from dataviz.analysis.run import Pass
-from dataviz.analysis.shards import Shard, keys_of
+from dataviz.analysis.example_tables import ROW_BITS, ROW_MASK
+from dataviz.analysis.loader_trace import LoaderTrace
+from dataviz.analysis.scope import Scope
 from dataviz.trace.format import Kind
 
 _CREATE_STATES = "CREATE TYPE state AS ENUM ('once', 'repeated', 'unexpected', 'dropped', 'filtered')"
@@ -21,55 +19,27 @@ _POSITION = f"first + (place & {ROW_MASK})"
 _WITH_SHARDS = f"JOIN shards ON shards.shard = place >> {ROW_BITS}"
 
 
-@dataclass(frozen=True)
-class Scope:
-    """What one epoch should have covered, and whether it ran to its end."""
-
-    epoch: int
-    passes: list[Pass]
-    shards: list[Shard]
-    complete: bool
-    sized: bool  # its rows can be listed, and each delivery was traced to one
-    universe: int | None  # how many examples were due, before any filter
-
-
-def scopes_of(loader: LoaderTrace) -> list[Scope]:
-    run, scopes = loader.run, []
-    by_epoch: dict[int, list[Pass]] = {}
-    for one in sorted(loader.passes, key=lambda p: (p.epoch, p.rank)):
-        by_epoch.setdefault(one.epoch, []).append(one)
-    # A rank that ended its recording without ever using this loader has no part in it.
-    users = {p.rank for p in loader.passes} | {rank for rank, log in run.ranks.items() if not log.closed}
-    for epoch, passes in by_epoch.items():
-        keys = {key for catalog in {p.catalog for p in passes} for key in keys_of(run, catalog)}
-        shards = [shard for shard in loader.shards if shard.key in keys]
-        complete = (
-            not run.absent_ranks
-            and {p.rank for p in passes} == users
-            and all(p.finished and run.ranks[p.rank].sound for p in passes)
-        )
-        sized = loader.all_placed and all(shard.rows is not None for shard in shards)
-        universe = None
-        if loader.expected:
-            universe = loader.db.value("SELECT count(*) FROM expected")
-        elif sized and all(p.settings.every_row_due and not p.settings.resumed for p in passes):
-            universe = sum(shard.rows or 0 for shard in shards)
-        scopes.append(Scope(epoch, passes, shards, complete, sized, universe))
-    return scopes
-
-
-def build_ledger(loader: LoaderTrace, scopes: list[Scope]) -> bool:
-    """Returns whether the ids of some lost rows had to be inferred from the order of the others."""
+def enter_arrivals(loader: LoaderTrace) -> dict[int, int]:
+    """Open the ledger, and return each epoch's number of distinct ids."""
     loader.db.run(
         f"""
         {_CREATE_STATES};
         CREATE TABLE ledger AS
-        SELECT epoch, id, min(place) AS place, NULL::BIGINT AS ordinal, count(*) AS times,
+        SELECT epoch, id, min(place) AS place, min(shard)::INT AS shard, NULL::BIGINT AS ordinal, count(*) AS times,
                (CASE count(*) WHEN 1 THEN 'once' ELSE 'repeated' END)::state AS state,
                NULL::INT AS stage, NULL::INT AS cause, false AS intended
-        FROM delivered WHERE id IS NOT NULL GROUP BY epoch, id;
-        CREATE TABLE discards AS FROM examples WHERE kind = {Kind.DISCARDED:d}
+        FROM delivered WHERE id IS NOT NULL GROUP BY epoch, id
         """
+    )
+    return dict(loader.db.run("SELECT epoch, count(*) FROM ledger GROUP BY epoch"))
+
+
+def enter_losses(loader: LoaderTrace, scopes: list[Scope]) -> bool:
+    """Returns whether the ids of some lost rows had to be inferred from the order of the others."""
+    loader.db.run(
+        f"""CREATE TABLE discards AS FROM examples
+            WHERE kind = {Kind.DISCARDED:d} AND NOT list_contains($merging::INT[], stage)""",
+        merging=_stages(loader, "merge"),
     )
     _find_absent_rows(loader, scopes)
     inferred = _name_absent_rows(loader)
@@ -92,7 +62,15 @@ def build_ledger(loader: LoaderTrace, scopes: list[Scope]) -> bool:
 
 
 def _find_absent_rows(loader: LoaderTrace, scopes: list[Scope]) -> None:
-    listed = [(s.epoch, shard) for s in scopes if s.complete and s.sized and s.universe for shard in s.shards]
+    sized = [scope for scope in scopes if scope.complete and scope.rows and scope.universe]
+    listed = [(s.epoch, shard) for s in sized for shard in s.shards if shard.number not in s.picked]
+    picked = [(s.epoch, shard << ROW_BITS, list(rows)) for s in sized for shard, rows in s.picked.items()]
+    some = {
+        name: pa.array([entry[n] for entry in picked], arrow_type)
+        for n, (name, arrow_type) in enumerate(
+            [("epoch", pa.int32()), ("start", pa.int64()), ("rows", pa.list_(pa.int64()))]
+        )
+    }
     due = {
         "epoch": pa.array([epoch for epoch, _ in listed], pa.int32()),
         "start": pa.array([shard.number << ROW_BITS for _, shard in listed], pa.int64()),
@@ -105,15 +83,18 @@ def _find_absent_rows(loader: LoaderTrace, scopes: list[Scope]) -> None:
         WITH ticked AS (SELECT epoch, place >> 5 << 5 AS word, bit_or(1::BIGINT << (place & 31)) AS bits
                         FROM delivered WHERE place IS NOT NULL GROUP BY ALL),
              words AS (SELECT epoch, start + size AS stop, unnest(range(start, stop, 32)) AS word FROM due),
+             singles AS (SELECT epoch, start + unnest(rows) AS place FROM picked
+                         UNION ALL SELECT epoch, place FROM discards WHERE place IS NOT NULL),
              gaps AS (SELECT epoch, word, bits, unnest(range(word, least(word + 32, stop))) AS place
                       FROM words LEFT JOIN ticked USING (epoch, word) WHERE bit_count(coalesce(bits, 0)) < 32
                       UNION ALL SELECT epoch, word, bits, place
-                      FROM (SELECT epoch, place, place >> 5 << 5 AS word FROM discards WHERE place IS NOT NULL)
+                      FROM (SELECT *, place >> 5 << 5 AS word FROM singles)
                       LEFT JOIN ticked USING (epoch, word))
         SELECT DISTINCT epoch, place, (SELECT id FROM discards LIMIT 0) AS id
         FROM gaps WHERE (coalesce(bits, 0) >> (place - word)) & 1 = 0
         """,
         due=pa.table(due),
+        picked=pa.table(some),
     )
 
 
@@ -126,14 +107,17 @@ def _name_absent_rows(loader: LoaderTrace) -> bool:
                     FROM (SELECT place, place & {ROW_MASK} AS row FROM absent) {_WITH_SHARDS}"""
     else:
         names = "SELECT place, min(id) AS id FROM examples SEMI JOIN absent USING (place) GROUP BY place"
+        first_rows = f"FROM examples WHERE place & {ROW_MASK} < 4096 GROUP BY place"
+        if db.value(f"SELECT EXISTS (SELECT place {first_rows} HAVING min(id) != max(id))"):
+            return False  # a place's id changes, by epoch or by rank, so one sighting says nothing of another
     _fill_names(loader, names)
-    if not db.value("SELECT count(*) > count(id) FROM absent") or any(s.first is None for s in loader.shards):
+    if not db.value("SELECT count(*) > count(id) FROM absent") or any(s.first is None for s in loader.homes):
         return False
 
     # Rows that were never read have no id. Where all the others follow a known order, so do these.
     seen = f"(SELECT id, {_POSITION} AS ordinal FROM examples {_WITH_SHARDS} WHERE id IS NOT NULL)"
     unseen = f"(SELECT place, {_POSITION} AS ordinal FROM absent {_WITH_SHARDS})"
-    if loader.expected and len(loader.expected.ids) == sum(shard.rows or 0 for shard in loader.shards):
+    if loader.expected and len(loader.expected.ids) == sum(shard.rows or 0 for shard in loader.homes):
         agrees = f"SELECT bool_and(s.id = expected.id) FROM {seen} s JOIN expected USING (ordinal)"
         if db.value(agrees):
             _fill_names(loader, f"SELECT place, id FROM {unseen} JOIN expected USING (ordinal)")
@@ -155,20 +139,20 @@ def _fill_names(loader: LoaderTrace, names: str) -> None:
 
 def _enter_absent(loader: LoaderTrace) -> None:
     """With no `expected`, what is due is every row of the shards, less those that a filter removed."""
-    filters = [number for stage, number in loader.run.stages.items() if stage.role == "filter"]
     loader.db.run(
         """
         INSERT INTO ledger BY NAME
         WITH lost AS (
-            SELECT epoch, id, place, stage, CASE WHEN slot IS NOT NULL THEN (stage, worker, shard, slot) END AS nth
+            SELECT epoch, id, place, shard, stage,
+                   CASE WHEN slot IS NOT NULL THEN (stage, worker, shard, slot) END AS nth
             FROM losses
             UNION ALL BY NAME FROM absent ANTI JOIN ledger USING (epoch, id))
-        SELECT epoch, id, min(place) AS place, 0 AS times, min(stage) AS stage,
+        SELECT epoch, id, min(place) AS place, min(shard) AS shard, 0 AS times, min(stage) AS stage,
                CASE WHEN list_contains($filters::INT[], min(stage)) THEN 'filtered' ELSE 'dropped' END AS state,
                false AS intended
         FROM lost GROUP BY epoch, id, CASE WHEN id IS NULL THEN place END, nth
         """,
-        filters=filters,
+        filters=_stages(loader, "filter"),
     )
 
 
@@ -206,5 +190,9 @@ def _enter_expected(loader: LoaderTrace, scopes: list[Scope]) -> None:
              USING (epoch, size)
         WHERE ledger.epoch = tally.epoch AND times = 0 AND ledger.stage IS NULL
         """,
-        tails=[number for stage, number in loader.run.stages.items() if stage.role != "filter"],
+        tails=_stages(loader, "map-tail", "loader-tail"),
     )
+
+
+def _stages(loader: LoaderTrace, *roles: str) -> list[int]:
+    return [number for stage, number in loader.run.stages.items() if stage.role in roles]

@@ -1,28 +1,25 @@
-"""One loader's part of a run, as tables in a schema of its own.
+"""One loader's part of a run, in a schema of its own: see `example_tables`. It chooses how examples are told apart.
 
-- `shards`: shard, source, name, rows, first
-- `frames`: a fetch, discard or naming, with its epoch, rank and worker; and its step if it was delivered
-- `examples`: the rows of those frames, each with its id and its place (shard and row, in one number)
-- `delivered`: the examples that reached the training loop
+- `shards`: shard, source, name, first, and how positions in it are named
+- `origins`: for each shard number in the raw rows, the shard to show, and its `home`, in which rows are counted
 """
 
 from typing import Any, Literal
 
 import pyarrow as pa
 
+from dataviz.analysis import example_tables
 from dataviz.analysis.database import Database
+from dataviz.analysis.example_tables import OWN_EXAMPLES, ROW_BITS, ROW_MASK
 from dataviz.analysis.expected import Expected
-from dataviz.analysis.ids import SQL_TYPES, common_type, from_sql, id_as
-from dataviz.analysis.run import Pass, Run
-from dataviz.analysis.shards import merge_shards
+from dataviz.analysis.ids import common_type, from_sql, id_as
+from dataviz.analysis.run import Label, Pass, Run
+from dataviz.analysis.shards import Shard, labelled_shard, merge_shards
 from dataviz.errors import DatavizError
-from dataviz.trace.format import Codec, Kind
+from dataviz.trace.format import Codec
 from dataviz.trace.ids import Id, IdType
 
 Identity = Literal["key", "position", "content"]
-
-ROW_BITS = 40
-ROW_MASK = (1 << ROW_BITS) - 1
 
 _ID_TYPES: dict[int, IdType] = {Codec.TEXT: "text", Codec.BYTES: "bytes", Codec.TAGGED: "tagged"}
 
@@ -32,12 +29,14 @@ class LoaderTrace:
         self.run, self.name, self.db, self.expected = run, name, database, expected
         self.passes = [p for p in run.passes if p.loader == name]
         self.settings = self.passes[0].settings
-        self.shards = merge_shards(run, self.passes)
+        self.homes = merge_shards(run, self.passes)
         self.key_problem = self._find_key_problem()
         self._create_frames()
-        self._create_shards()
-        codecs = self.db.run("SELECT DISTINCT id_codec FROM frames WHERE size > 0 AND id_codec > 0")
+        codecs = self.db.run(f"SELECT DISTINCT id_codec FROM frames WHERE size > 0 AND id_codec > 0 AND {OWN_EXAMPLES}")
         self._stored_types = sorted({_ID_TYPES.get(codec, "int") for (codec,) in codecs})
+        self.labelled: list[Shard] = []
+        self._create_shards()
+        self.shards = self.homes + self.labelled
         self.all_placed = self._all_placed()
         self.identity = self._choose_identity()
         own_types = [self._position_type()] if self.identity == "position" else self._stored_types
@@ -54,7 +53,7 @@ class LoaderTrace:
         """An example as a user would know it: by its id or, failing that, by where it is stored."""
         if place is not None and (value is None or self.identity == "content"):
             row = f"row {place & ROW_MASK}"
-            return f"{row} of {self.shards[place >> ROW_BITS].label}" if len(self.shards) > 1 else row
+            return f"{row} of {self.shards[place >> ROW_BITS].label}" if len(self.homes) > 1 else row
         return "an example with no id" if value is None else str(self.to_id(value))
 
     def position_id(self) -> str:
@@ -64,7 +63,7 @@ class LoaderTrace:
         return id_as(stored, self.id_type, value)
 
     def _position_type(self) -> IdType:
-        return "text" if any(shard.id_prefix for shard in self.shards) else "int"
+        return "text" if any(shard.id_prefix for shard in self.homes) else "int"
 
     def _find_key_problem(self) -> str | None:
         iterators = {(p.rank, p.iterator) for p in self.passes}
@@ -75,21 +74,7 @@ class LoaderTrace:
         return None
 
     def _create_frames(self) -> None:
-        passes = {name: [getattr(p, name) for p in self.passes] for name in ("rank", "iterator", "round", "epoch")}
-        # A full join: a delivery whose fetch is lost still counts as a step.
-        self.db.run(
-            f"""
-            CREATE TABLE frames AS
-            WITH f AS (FROM raw.fetched JOIN passes USING (rank, iterator, round)),
-                 r AS (SELECT *, {Kind.FETCHED:d} AS kind FROM raw.received JOIN passes USING (rank, iterator, round))
-            SELECT frame, kind, epoch::INT AS epoch, rank, worker, step, size, id_codec,
-                   CASE kind WHEN {Kind.DISCARDED:d} THEN number END AS stage,
-                   f.started AS fetch_started, f.started + f.took AS fetch_ended,
-                   r.started AS wait_started, r.started + r.took AS delivered_at
-            FROM f FULL JOIN r USING (epoch, rank, worker, kind, number)
-            """,
-            passes=pa.table(passes),
-        )
+        example_tables.create_frames(self.db, self.passes)
         by_place: dict[tuple[int, int], Pass] = {(p.epoch, p.rank): p for p in self.passes}
         counts = "SELECT epoch, rank, count(step), count(*) - count(frame) FROM frames GROUP BY ALL"
         for epoch, rank, steps, orphans in self.db.run(counts):
@@ -98,27 +83,40 @@ class LoaderTrace:
                 self.run.ranks[rank].damage.append(f"{orphans} batches of rank {rank} are in no worker's log")
 
     def _create_shards(self) -> None:
-        columns = {
-            "shard": pa.array([shard.number for shard in self.shards], pa.int64()),
-            "run_shard": pa.array([self.run.shards.get(shard.key) for shard in self.shards], pa.int32()),
-        }
-        for names, arrow_type in [("source name id_prefix", pa.string()), ("rows first id_offset", pa.int64())]:
-            columns |= {n: pa.array([getattr(s, n) for s in self.shards], arrow_type) for n in names.split()}
-        self.db.run("CREATE TABLE shards AS FROM given", given=pa.table(columns))
+        homes = {self.run.shards[shard.key]: shard for shard in self.homes if shard.key in self.run.shards}
+        origins = [(run_shard, shard.number, shard.number) for run_shard, shard in homes.items()]
+        by_label: dict[str, Shard] = {}
+        for number, (run_shard, source, name) in self._labels_used():
+            home = homes.get(run_shard)
+            shard = labelled_shard(len(self.homes) + len(by_label), home, source, name)
+            origins.append((number, by_label.setdefault(shard.label, shard).number, home.number if home else -1))
+        self.labelled = list(by_label.values())
+        shards = self.homes + self.labelled
+        columns = {"shard": pa.array(range(len(shards)), pa.int64())}
+        for names, arrow_type in [("source name id_prefix", pa.string()), ("first id_offset", pa.int64())]:
+            columns |= {n: pa.array([getattr(shard, n) for shard in shards], arrow_type) for n in names.split()}
+        self.db.run(
+            """CREATE TABLE shards AS FROM given;
+               CREATE TABLE origins AS SELECT run_shard, shown AS shard, shards.shard AS home, id_prefix, id_offset
+               FROM numbers LEFT JOIN shards ON shards.shard = numbers.home""",
+            given=pa.table(columns),
+            numbers=pa.table(
+                {n: pa.array([o[i] for o in origins], pa.int64()) for i, n in enumerate(["run_shard", "shown", "home"])}
+            ),
+        )
 
-    def _rows(self, id_type: IdType | None) -> str:
-        """SQL for the rows of this loader's frames; with their ids as `id_type`, if that is given."""
-        selects = [f"SELECT frame, slot, shard, row, NULL::{SQL_TYPES[id_type or 'int']} AS id FROM raw.rows_none"]
-        for stored in self._stored_types:
-            value = id_as(stored, id_type) if id_type else "NULL"
-            selects.append(f"SELECT frame, slot, shard, row, {value} AS id FROM raw.rows_{stored}")
-        return f"""
-            (SELECT frame, slot, shard AS run_shard, row, id AS stored_id FROM ({" UNION ALL ".join(selects)}))
-            JOIN frames USING (frame) LEFT JOIN shards USING (run_shard)"""
+    def _labels_used(self) -> list[tuple[int, Label]]:
+        if not self.run.labels:
+            return []
+        tables = " UNION ALL ".join(f"SELECT frame, shard FROM raw.rows_{t}" for t in ["none", *self._stored_types])
+        used = {shard for (shard,) in self.db.run(f"SELECT DISTINCT shard FROM ({tables}) JOIN frames USING (frame)")}
+        labels = [(number, label) for label, number in self.run.labels.items() if number in used]
+        return sorted(labels, key=lambda pair: [(len(name or ""), name or "") for name in pair[1][1:]])
 
     def _all_placed(self) -> bool:
-        unplaced = f"FROM {self._rows(None)} WHERE step IS NOT NULL AND (shard IS NULL OR row < 0)"
-        return bool(self.shards) and not self.db.value(f"SELECT EXISTS ({unplaced})")
+        rows = example_tables.rows_of_frames(self._stored_types, None)
+        unplaced = f"FROM {rows} WHERE handed IS NOT NULL AND (home IS NULL OR row < 0)"
+        return bool(self.homes) and not self.db.value(f"SELECT EXISTS ({unplaced})")
 
     def _choose_identity(self) -> Identity:
         if self.run.key is not None and not self.key_problem:
@@ -127,16 +125,11 @@ class LoaderTrace:
 
     def _create_examples(self) -> None:
         by_position = self.identity == "position"
-        self.db.run(
-            f"""
-            CREATE VIEW examples AS
-            SELECT kind, stage, epoch, rank, worker, step, slot, shard,
-                   CASE WHEN row >= 0 THEN (shard << {ROW_BITS}) + row END AS place,
-                   {f"CASE WHEN row >= 0 THEN {self.position_id()} END" if by_position else "stored_id"} AS id
-            FROM {self._rows(None if by_position else self.id_type)};
-            CREATE VIEW delivered AS
-            SELECT epoch, rank, worker, step, slot, shard, place, id FROM examples WHERE step IS NOT NULL
-            """
+        example_tables.create_examples(
+            self.db,
+            example_tables.rows_of_frames(self._stored_types, None if by_position else self.id_type),
+            f"CASE WHEN row >= 0 THEN {self.position_id()} END" if by_position else "stored_id",
+            any(p.settings.relayed for p in self.passes),
         )
 
     def _require_comparable_ids(self) -> None:

@@ -1,5 +1,6 @@
 """The facts of a recorded run: everything but the examples themselves."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
@@ -22,6 +23,10 @@ class Settings:
     steps: int | None = None
     origins: Literal["exact", "inferred", "index"] | None = None
     positions: Literal["global", "local"] | None = None
+    stages: Sequence[dict[str, Any]] = ()
+    relayed: bool = False
+    reads_from: int | None = None
+    sliced: bool = False
 
     @classmethod
     def from_fact(cls, stored: dict[str, Any]) -> "Settings":
@@ -31,8 +36,9 @@ class Settings:
 @dataclass(frozen=True)
 class Stage:
     label: str
-    role: Literal["map-tail", "loader-tail", "filter"]
+    role: Literal["map-tail", "loader-tail", "filter", "merge"]
     batch_size: int | None
+    depth: int | None
 
 
 @dataclass
@@ -49,6 +55,11 @@ class Pass:
     exhausted: bool = False
     error: str | None = None
     steps: int = 0
+
+    @property
+    def reader(self) -> int:
+        """The rank whose DataLoader feeds this one."""
+        return self.rank if self.settings.reads_from is None else self.settings.reads_from
 
     @property
     def finished(self) -> bool:
@@ -69,6 +80,7 @@ class RankLog:
 
 
 ShardKey = tuple[int, str]  # a source's number, and the shard's token
+Label = tuple[int, str | None, str | None]  # a shard's number or -1, and the user's names for its source and for it
 
 
 @dataclass
@@ -86,6 +98,7 @@ class Run:
     catalogs: dict[str, list[list[dict[str, Any]]]] = field(default_factory=dict)
     # Logs number shards and stages each in their own way; these are the numbers of the whole run.
     shards: dict[ShardKey, int] = field(default_factory=dict)
+    labels: dict[Label, int] = field(default_factory=dict)  # numbered from -2 down, to stand in for shards
     stages: dict[Stage, int] = field(default_factory=dict)
     sizes_read: dict[int, set[int]] = field(default_factory=dict)
 

@@ -20,6 +20,7 @@ class Shard:
     # Where examples have no key, row r of this shard is called id_prefix + (id_offset + r).
     id_prefix: str
     id_offset: int
+    stored: bool  # whether its token means the same rows on any rank, as a file's does
 
 
 def keys_of(run: Run, catalog: str | None) -> dict[ShardKey, dict[str, Any]]:
@@ -34,9 +35,9 @@ def merge_shards(run: Run, passes: list[Pass]) -> list[Shard]:
     keys = sorted(listed, key=lambda key: key[0])
     several_sources = len({source for source, _ in keys}) > 1
     names = _names([(key[0], listed[key]["name"]) for key in keys])
-    if len(keys) == 1 and passes[0].settings.origins == "index":
-        names = ["dataset"]  # it has no shards to speak of
-    sizes_listed = all(shard["rows"] is not None for shard in listed.values())
+    if passes[0].settings.origins == "index" and len(keys) == len({source for source, _ in keys}):
+        names = ["dataset"] * len(keys)  # they have no shards to speak of
+    numbered_through = all(shard["rows"] is not None and not shard["name"] for shard in listed.values())
 
     shards: list[Shard] = []
     rows_in_source = Counter[int]()
@@ -47,14 +48,24 @@ def merge_shards(run: Run, passes: list[Pass]) -> list[Shard]:
         rows = listed[key]["rows"]
         if rows is None and len(read := run.sizes_read.get(run.shards.get(key, -1), set())) == 1:
             [rows] = read
-        if sizes_listed:
+        if numbered_through:
             prefix, offset = f"{source}:" if several_sources else "", rows_in_source[key[0]]
         else:
             prefix, offset = f"{name if listed[key]['name'] else label}:", 0
-        shards.append(Shard(len(shards), key, source, name, label, rows, total, prefix, offset))
+        shards.append(
+            Shard(len(shards), key, source, name, label, rows, total, prefix, offset, bool(listed[key]["name"]))
+        )
         rows_in_source[key[0]] += rows or 0
         total = None if total is None or rows is None else total + rows
     return shards
+
+
+def labelled_shard(number: int, home: Shard | None, source: str | None, name: str | None) -> Shard:
+    """A shard that examples name themselves. It has no rows of its own: these stay with their `home`."""
+    source_name = source or (home.source if home else _source_name(0))
+    own_name = name or (home.name if home else "dataset")
+    label = f"{source_name} · {own_name}" if source or (home and home.label != home.name) else own_name
+    return Shard(number, home.key if home else (0, ""), source_name, own_name, label, None, None, "", 0, False)
 
 
 def _source_name(number: int) -> str:

@@ -47,7 +47,7 @@ class Timeline:
 def timeline_bins(epochs: Sequence[Epoch]) -> Timeline:
     readers = [_readers(epoch) for epoch in epochs]
     lanes, lane_of = _lanes(sorted({reader for own in readers for reader in own}))
-    groups, group_of = _groups({s.label: s for epoch in epochs for s in epoch.scope.shards})
+    groups, group_of = _groups({s.label: s for epoch in epochs for s in epoch.loader.labelled or epoch.scope.shards})
     steps = max(steps for epoch in epochs for steps in epoch.steps.values())
     per_bin = max(1, ceil(steps / min(_STEPS, _CELLS // len(lanes))))
     segments = [_segments(epoch, lane_of, group_of, len(groups) - 1, per_bin) for epoch in epochs]

@@ -18,13 +18,15 @@ _IDENTITIES = {
 def verdict(judgement: Judgement) -> str:
     epoch = judgement.telling_epoch()
     sentence = judgement.findings[0].title if judgement.findings else _healthy(epoch)
-    if [finding.code for finding in judgement.findings] == ["tail-dropped"] and judgement.ok and epoch.complete:
+    if [finding.code for finding in judgement.findings] == ["tail-dropped"] and judgement.ok and epoch.losses_known:
         sentence = _only_a_remainder(epoch)
     where = [epoch.loader.name] if len(judgement.loaders) > 1 else []
     epochs = judgement.loaders[epoch.loader.name].epochs
     if len(epochs) > 1 and not (judgement.findings and len(judgement.findings[0].epochs) == len(epochs)):
         alike = not judgement.findings and len({(e.complete, e.delivered) for e in epochs.values()}) == 1
         where.append(f"each of {len(epochs)} epochs" if alike else f"epoch {epoch.number}")
+    if len(judgement.loaders) > 1 and not judgement.findings:
+        sentence = f"No fault is seen in {len(judgement.loaders)} loaders: {sentence[0].lower()}{sentence[1:]}"
     return f"{sentence[:-1]} ({', '.join(where)})." if where else sentence
 
 
@@ -33,13 +35,15 @@ def standing(judgement: Judgement) -> str:
     if not judgement.ok:
         return judgement.findings[0].severity
     epochs = [judgement.telling_epoch(name) for name in judgement.loaders]
-    return "ok" if all(epoch.complete and epoch.due is not None for epoch in epochs) else "unknown"
+    return "ok" if all(epoch.losses_known for epoch in epochs) else "unknown"
 
 
 def _healthy(epoch: Epoch) -> str:
     arrived = count(epoch.delivered, "example")
     if not epoch.complete:
         return f"The epoch is incomplete: {arrived} arrived and none twice, but losses cannot be judged."
+    if epoch.scope.ranks_differ and epoch.loader.identity == "position":
+        return f"{arrived} arrived from datasets that differ by rank: pass key= to check for losses and repeats."
     if epoch.due is None:
         return f"{arrived} arrived and none twice, but whether any is missing is unknown: pass expected= to check."
     filtered = f", after a filter removes {epoch.states['filtered']:,}" if epoch.states["filtered"] else ""
@@ -88,6 +92,16 @@ def _about_a_loader(coverage: Coverage) -> Iterator[str]:
         yield f"Epoch {some(unfinished)} is incomplete. Examples that it did not reach are not counted as dropped."
     if any(epoch.due is None for epoch in coverage.epochs.values()):
         yield "The examples that are due are unknown, so only drops seen as they happen count. Pass expected=."
+    if any(epoch.scope.ranks_differ for epoch in coverage.epochs.values()):
+        yield "The ranks hold datasets that differ, so their lengths do not say what is due."
+    if any(epoch.hides_losses for epoch in coverage.epochs.values()):
+        yield "There are fewer ids than rows, so some ids may be lost unseen. Pass expected=."
+    if (
+        (dry_run := loader.run.dry_run)
+        and dry_run["num_workers"] != loader.settings.num_workers
+        and loader.passes[0].catalog
+    ):
+        yield f"The factory was given num_workers={dry_run['num_workers']}, but its loader has {loader.settings.num_workers}."
     if coverage.ids_inferred:
         yield "The ids of rows that were never read are inferred from the order of all the others."
     if loader.settings.origins == "inferred":

@@ -16,6 +16,16 @@ def content_id(example: Any) -> int:
     return digest(example)
 
 
+def fingerprint(dataset: Any) -> Any:
+    """Something that differs between datasets, if it can be had without running the user's code."""
+    if type(dataset) in (list, tuple, range, np.ndarray, torch.utils.data.TensorDataset) and len(dataset):
+        try:
+            return digest([dataset[0], dataset[len(dataset) // 2], dataset[-1]])
+        except TypeError:
+            return None
+    return getattr(dataset, "__dict__", {}).get("_fingerprint")  # Hugging Face's own
+
+
 def digest(value: Any) -> int:
     """Hash raw bytes: pickles of equal tensors differ, and the reprs of different ones collide."""
     hasher = xxhash.xxh3_64()

@@ -1,36 +1,39 @@
-"""Record batches where the training loop receives them."""
+"""Record batches where a DataLoader hands them over."""
 
+import inspect
 from collections.abc import Callable
 from time import time_ns
 from typing import Any
 
+from dataviz.capture import relay
 from dataviz.capture.fetching import Ticket
 from dataviz.capture.journal import Journal
 from dataviz.trace.format import NO_WORKER
+from dataviz.trace.writer import PassId, delivery_frame
 
 # Describes the pass that is starting, or returns None if it is not to be recorded.
-DescribePass = Callable[[], dict[str, Any] | None]
+DescribePass = Callable[[PassId], dict[str, Any] | None]
 
 
 class DeliveryTap:
     """Follows one iterator. It holds neither the iterator nor its loader, so both die when they would."""
 
     def __init__(self, ticket: Ticket, journal: Journal, describe: DescribePass) -> None:
-        self._ticket, self._journal, self._describe = ticket, journal, describe
-        self._round = -1
+        self.journal, self._ticket, self._describe = journal, ticket, describe
+        self.pass_id = (ticket.iterator, -1)
         self.start_round()
 
-    @property
-    def closed(self) -> bool:
-        return self._journal.closed
-
     def start_round(self) -> None:
-        self._round += 1
-        self._pass_id = (self._ticket.iterator, self._round)
-        self._announced = self._recorded = False
-        self._step = 0
+        self.pass_id = (self.pass_id[0], self.pass_id[1] + 1)
+        self.step, self.exhausted = 0, False
+        self._recorded: bool | None = None  # not known until the pass is announced
+        self._relayed: dict[str, Any] = {}
         self._worker = NO_WORKER
         self._latest_fetch: dict[int, int] = {}
+        relay.offer(self)
+
+    def relay_to(self, settings: dict[str, Any]) -> None:
+        self._relayed = settings
 
     def received_from(self, worker: int) -> None:
         """A worker's results arrive in the order it fetched them, so counting them joins the two logs."""
@@ -38,41 +41,51 @@ class DeliveryTap:
         self._latest_fetch[worker] = self._latest_fetch.get(worker, -1) + 1
 
     def next(self, original: Callable[[Any], Any], iterator: Any) -> Any:
-        if not self._announced:
-            self._announce()
-        if not self._recorded:
+        if not self._recorded and (_is_fast_forwarding() or not self.announce()):
             return original(iterator)
-        started = time_ns()
+        ticket, started = self._ticket, time_ns()
         try:
             batch = original(iterator)
         except StopIteration:
-            self._recorded = False
-            self._note("exhausted")
+            if not (self.exhausted or self._relayed):  # a wrapper says when its own pass ends
+                self.journal.note("exhausted", self.pass_id)
+            self.exhausted = True
             raise
         except Exception as error:
-            self._note("raised", error=type(error).__name__, step=self._step)
+            self.journal.note("raised", self.pass_id, error=type(error).__name__, step=self.step)
             raise
-        fetch = self._latest_fetch.get(self._worker, self._ticket.latest_fetch)
         try:
-            self._journal.delivery(self._pass_id, self._worker, fetch, self._step, started, time_ns())
+            fetch = self._latest_fetch.get(self._worker, ticket.latest_fetch)
+            frame = delivery_frame(self.pass_id, self._worker, fetch, self.step, started, time_ns())
+            self.journal.write(ticket.unwritten + frame)
         except Exception as error:
-            self._journal.failed(error)
-        self._step += 1
+            self.journal.failed(error)
+        ticket.unwritten = b""
+        self.step += 1
         return batch
 
-    def _announce(self) -> None:
-        # Not before the first batch is asked for: libraries make iterators that they never use.
-        self._announced = True
-        try:
-            if description := self._describe():
-                self._recorded = True
-                self._note("pass", **description)
-                self._ticket.adapter.declare(self._journal, self._pass_id)
-        except Exception as error:
-            self._journal.failed(error)
+    def announce(self) -> bool:
+        """Begin the pass, and say whether it is recorded. Not done sooner: libraries make iterators they never use."""
+        if self._recorded is None:
+            self._recorded = False
+            relay.offer(self)
+            try:
+                if description := self._describe(self.pass_id):
+                    description["settings"] |= self._relayed
+                    self.journal.note("pass", self.pass_id, **description)
+                    self._ticket.adapter.declare(self.journal, self.pass_id)
+                    self._recorded = True
+            except Exception as error:
+                self.journal.failed(error)
+        return self._recorded
 
-    def _note(self, fact: str, **fields: Any) -> None:
-        try:
-            self._journal.fact(fact, iterator=self._pass_id[0], round=self._round, time=time_ns(), **fields)
-        except Exception as error:
-            self._journal.failed(error)
+
+def _is_fast_forwarding() -> bool:
+    """StatefulDataLoader resumes a stream that saves no state by reading and dropping the batches so far."""
+    frame = inspect.currentframe()
+    for _ in range(7):
+        frame = frame.f_back if frame else None
+        code = frame.f_code if frame else None
+        if code and code.co_name in ("__init__", "load_state_dict") and "stateful_dataloader" in code.co_filename:
+            return True
+    return False

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from time import time_ns
 from typing import Any
@@ -11,17 +12,20 @@ from typing import Any
 import cloudpickle
 from torch.utils.data import get_worker_info
 
-from dataviz.capture.adapters.base import Adapter
+from dataviz.capture.adapters.base import Adapter, public_path
 from dataviz.capture.content import content_id
 from dataviz.capture.journal import Journal, Origins, Stage, describe_failure, warn
-from dataviz.capture.keys import Key, explain_bad_key, ids_of_examples, ids_of_item
+from dataviz.capture.keys import explain_bad_key, ids_of_examples, ids_of_item
+from dataviz.capture.options import Options
 from dataviz.errors import DatavizError
 from dataviz.trace import folder
-from dataviz.trace.format import Kind
+from dataviz.trace.format import UNKNOWN, Kind
 from dataviz.trace.ids import as_ids
-from dataviz.trace.writer import PassId
+from dataviz.trace.writer import PassId, examples_frame
 
 Collate = Callable[[Any], Any]
+
+_FETCHED = int(Kind.FETCHED)
 
 
 @dataclass
@@ -34,22 +38,23 @@ class Ticket:
     collate: Collate
     rank_folder: Path
     iterator: int
-    key: Key | None
+    options: Options
     adapter: Adapter
     strict: bool  # a bad key stops a dry run, but never a job
     on_arrival: Callable[[], None]  # hooks a worker that was spawned, not forked
     journal: Journal | None = None  # the main process's own, if it does the fetching
     rounds: int = 0
     latest_fetch: int = -1
+    unwritten: bytes = b""  # a fetch in the main process, which shares a write with its delivery
 
     def __call__(self, data: Any) -> Any:
         return self.collate(data)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "key": cloudpickle.dumps(self.key)}
+        return {**vars(self), "options": cloudpickle.dumps(self.options)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, key=cloudpickle.loads(state["key"]))
+        vars(self).update(state, options=cloudpickle.loads(state["options"]))
         self.on_arrival()
 
     def start_round(self, dataset: Any, batched: bool) -> Collate:
@@ -77,7 +82,11 @@ class FetchTap:
         self._adapter = copy(ticket.adapter)
         self._adapter.start(dataset, journal, pass_id)
         self._ids: Sequence[Any] | None = None
+        self._labels: list[tuple[str | None, str | None]] | None = None
         self._count = 0
+        self._labelled = ticket.options.shard is not None or ticket.options.source is not None
+        self._listens = type(self._adapter).begin_fetch is not Adapter.begin_fetch
+        self._in_worker = get_worker_info() is not None
 
     def __call__(self, data: Any) -> Any:
         self._identify(data)
@@ -87,27 +96,24 @@ class FetchTap:
         ticket = self._ticket
         ticket.latest_fetch += 1  # failed fetches count too: the main process sees each as an error
         started = time_ns()
-        outer = self._adapter.begin_fetch()
+        outer = self._adapter.begin_fetch() if self._listens else None
         try:
             if fetcher.drop_last and hasattr(fetcher, "dataset_iter"):
                 batch = self._fetch_or_discard(original, fetcher, index)
             else:
                 batch = original(fetcher, index)
         finally:
-            self._adapter.end_fetch(outer)
+            if self._listens:
+                self._adapter.end_fetch(outer)
         try:
             shards, rows = self._origins(index)
-            self._journal.examples(
-                Kind.FETCHED,
-                self._pass_id,
-                ticket.latest_fetch,
-                self._count,
-                shards=shards,
-                rows=rows,
-                ids=self._ids,
-                started=started,
-                ended=time_ns(),
+            frame = examples_frame(
+                _FETCHED, self._pass_id, ticket.latest_fetch, self._count, shards, rows, self._ids, started, time_ns()
             )
+            if self._in_worker:
+                self._journal.write(frame)
+            else:
+                ticket.unwritten = frame
         except Exception as error:
             self._journal.failed(error)
         return batch
@@ -135,30 +141,47 @@ class FetchTap:
 
     def _origins(self, index: Any) -> Origins:
         shards, rows = self._adapter.origins(index, self._batched)
-        if rows is not None and self._ids is None:
+        if rows and self._ids is None:
             self._count = len(rows)
-        return (shards, rows) if rows is not None and len(rows) == self._count else (None, None)
+        elif rows is None or len(rows) != self._count:
+            shards = rows = None
+        if self._labels and len(self._labels) == self._count:
+            bases = shards if isinstance(shards, Sequence) else [UNKNOWN if shards is None else shards] * self._count
+            shards = [self._journal.label(base, *names) for base, names in zip(bases, self._labels, strict=True)]
+        return shards, rows
 
     def _identify(self, data: Any) -> None:
-        key = self._ticket.key
+        key = self._ticket.options.key
         listed = self._batched and isinstance(data, list)
-        examples = data if listed else [data]
-        self._ids, self._count = None, len(examples)
-        if key is not None:
+        self._ids, self._count = None, len(data) if listed else 1
+        if self._labelled:
+            self._label(data, listed)
+        if key is not None and (ids := self._read("key", data, listed)) is not None:
+            self._ids, self._count = ids, len(ids)
+        elif not self._adapter.positions_suffice:
             try:
-                self._ids = as_ids(ids_of_examples(data, key) if listed else ids_of_item(data, key))
-                self._count = len(self._ids)
-                return
-            except Exception as error:
-                message = explain_bad_key(key, examples, error)
-                self._journal.problem("key", message, self._ticket.iterator)
-                if self._ticket.strict:
-                    raise DatavizError(message) from error
-        if not self._adapter.positions_suffice:
-            try:
-                self._ids = list(map(content_id, examples))
+                self._ids = list(map(content_id, data if listed else [data]))
             except Exception as error:
                 self._journal.failed(error)
+
+    def _label(self, data: Any, listed: bool) -> None:
+        options = self._ticket.options
+        sources = None if options.source is None else self._read("source", data, listed)
+        names = None if options.shard is None else self._read("shard", data, listed)
+        pairs = zip_longest(map(str, sources or ()), (public_path(str(name)) for name in names or ()))
+        self._labels = list(pairs)
+
+    def _read(self, option: str, data: Any, listed: bool) -> Sequence[Any] | None:
+        """What the user's key, shard or source gives for each example."""
+        key = getattr(self._ticket.options, option)
+        try:
+            return as_ids(ids_of_examples(data, key) if listed else ids_of_item(data, key))
+        except Exception as error:
+            message = explain_bad_key(option, key, data if listed else [data], error)
+            self._journal.problem("key" if option == "key" else "label", message, self._ticket.iterator)
+            if self._ticket.strict:
+                raise DatavizError(message) from error
+            return None
 
 
 class _Witness:

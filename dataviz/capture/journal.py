@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from time import time_ns
 from typing import Any, Literal
 
 from dataviz.errors import RecordingWarning
@@ -17,7 +18,7 @@ from dataviz.trace.writer import LogWriter, PassId
 Origins = tuple[Sequence[int] | int | None, Sequence[int] | None]
 NO_ORIGINS: Origins = (None, None)
 
-Topic = Literal["key", "recording", "unwatched"]
+Topic = Literal["key", "label", "recording", "unwatched", "library"]
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,9 @@ class Stage:
     """A step of a pipeline that discards examples."""
 
     label: str  # as the user wrote it
-    role: Literal["map-tail", "loader-tail", "filter"]
+    role: Literal["map-tail", "loader-tail", "filter", "merge"]
     batch_size: int | None = None
+    depth: int | None = None  # how many stages lie between it and the read; None from the DataLoader on
 
 
 class Journal(LogWriter):
@@ -40,11 +42,23 @@ class Journal(LogWriter):
     def shard(self, source: int, token: str) -> int:
         return self._declare((source, token), "shard", source=source, token=token)
 
+    def label(self, shard: int, source: str | None, name: str | None) -> int:
+        """A number that stands for `shard` under the names that the user's examples give it."""
+        return self._declare((shard, source, name), "label", shard=shard, source=source, name=name)
+
+    def stage(self, stage: Stage) -> int:
+        return self._declare(stage, "stage", **vars(stage))
+
     def discard(
         self, pass_id: PassId, stage: Stage, count: int, origins: Origins, ids: Sequence[Any] | None = None
     ) -> None:
-        number = self._declare(stage, "stage", **vars(stage))
-        self.examples(Kind.DISCARDED, pass_id, number, count, shards=origins[0], rows=origins[1], ids=ids)
+        self.examples(Kind.DISCARDED, pass_id, self.stage(stage), count, shards=origins[0], rows=origins[1], ids=ids)
+
+    def note(self, fact: str, pass_id: PassId, **fields: Any) -> None:
+        try:
+            self.fact(fact, iterator=pass_id[0], round=pass_id[1], time=time_ns(), **fields)
+        except Exception as error:
+            self.failed(error)
 
     def problem(self, topic: Topic, message: str, iterator: int | None = None) -> None:
         """Mark the trace, and warn once for the rank and all its workers."""
@@ -65,6 +79,8 @@ class Journal(LogWriter):
         self.problem("recording", describe_failure(error))
 
     def _declare(self, thing: Any, fact: str, **fields: Any) -> int:
+        if thing in self._numbers:
+            return self._numbers[thing]
         with self._lock:
             if thing not in self._numbers:
                 self.fact(fact, number=len(self._numbers), **fields)

@@ -4,14 +4,12 @@ from collections.abc import Callable, Mapping
 from operator import itemgetter
 from typing import Any
 
-from dataviz.errors import DatavizError
-
 Key = str | int | Callable[[Any], Any]
 
 
-def check_key(key: Key | None) -> None:
-    if not (key is None or isinstance(key, str | int) or callable(key)):
-        raise DatavizError(f"key={key!r} must be a field's name, a position in a tuple, or a function.")
+def key_from_text(text: str) -> Key:
+    """On a command line, a number is a position in a tuple."""
+    return int(text) if text.removeprefix("-").isdecimal() else text
 
 
 def describe_key(key: Key | None) -> str | None:
@@ -39,17 +37,19 @@ def ids_of_item(item: Any, key: Key) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def explain_bad_key(key: Key, examples: list[Any], error: Exception) -> str:
+def explain_bad_key(option: str, key: Key, examples: list[Any], error: Exception) -> str:
+    """`option` is "key", "shard" or "source"."""
     example = next((e for e in examples if isinstance(e, Mapping) and key not in e), examples[0])
+    wanted = "id" if option == "key" else option
     if isinstance(example, Mapping):
         shape = f"a dict with the fields {', '.join(map(repr, example))}"
-        remedy = "Pass one of these fields as key"
+        remedy = f"Pass one of these fields as {option}"
     elif isinstance(example, tuple | list):
         shape = f"a {type(example).__name__} of {len(example)} items"
-        remedy = "Pass the id's position as key, such as key=0"
+        remedy = f"Pass the {wanted}'s position as {option}, such as {option}=0"
     else:
-        shape, remedy = f"of type {type(example).__name__}", "Pass a function that returns its id as key"
+        shape, remedy = f"of type {type(example).__name__}", f"Pass a function that returns its {wanted} as {option}"
     return (
-        f"key={describe_key(key)} finds no id in an example that is {shape} "
-        f"({type(error).__name__}: {error}). {remedy}, or leave key out to tell examples apart by position."
+        f"{option}={describe_key(key)} finds no {wanted} in an example that is {shape} "
+        f"({type(error).__name__}: {error}). {remedy}, or leave {option} out."
     )

@@ -1,5 +1,6 @@
 """Reversible changes to other libraries' classes."""
 
+import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -13,21 +14,39 @@ class Patches:
 
     def wrap(self, owner: type, name: str, around: Method) -> None:
         """Turn calls of the method that `owner` defines into `around(original, ...)`. Repeats do nothing."""
+        self.replace(owner, name, lambda original: lambda *args, **kwargs: around(original, *args, **kwargs))
+
+    def replace(self, owner: type, name: str, make: Callable[[Method], Method]) -> None:
+        """Like `wrap`, with one call less: for methods that run at every batch."""
         if (owner, name) in self._originals:
             return
         stored = self._originals[owner, name] = vars(owner)[name]
         original = getattr(owner, name)
-
-        @wraps(original)
-        def patched(*args: Any, **kwargs: Any) -> Any:
-            return around(original, *args, **kwargs)
-
+        patched = wraps(original)(make(original))
         setattr(owner, name, staticmethod(patched) if isinstance(stored, staticmethod) else patched)
 
     def undo(self) -> None:
         for (owner, name), stored in self._originals.items():
             setattr(owner, name, stored)
         self._originals.clear()
+
+
+class StandIn:
+    """An object with some attributes replaced, to pass as `self` for one call. The object stays as it was."""
+
+    def __init__(self, real: Any, name: str, value: Any, **others: Any) -> None:
+        vars(self).update({"_real": real, name: value, **others})
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._real, name, value)
+
+
+def imported(module: str, name: str) -> Any:
+    """`module.name` if the user's program has imported it, else None."""
+    return getattr(sys.modules.get(module), name, None)
 
 
 # Classes belong to the process, so one set of patches serves it, and a forked worker inherits it.

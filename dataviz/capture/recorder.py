@@ -10,18 +10,21 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from time import time_ns
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
 from dataviz.capture import adapters, torch_hooks
+from dataviz.capture.adapters.base import Adapter
 from dataviz.capture.delivery import DeliveryTap
 from dataviz.capture.fetching import Collate, Ticket
-from dataviz.capture.journal import Journal, describe_failure, warn
-from dataviz.capture.keys import Key, describe_key, ids_of_examples
+from dataviz.capture.journal import Journal, Topic, describe_failure, warn
+from dataviz.capture.keys import describe_key, ids_of_examples
 from dataviz.capture.naming import LoaderNames
+from dataviz.capture.options import Options
 from dataviz.capture.patches import PATCHES
 from dataviz.capture.settings import describe_loader
+from dataviz.errors import DatavizError
 from dataviz.trace import folder
 from dataviz.trace.format import Kind
 from dataviz.trace.ids import as_ids
@@ -30,6 +33,8 @@ from dataviz.version import __version__
 
 _LIBRARIES = ("torch", "datasets", "torchdata", "webdataset", "accelerate", "lightning", "transformers")
 
+Watch = tuple[Ticket, DeliveryTap]
+
 
 class Recorder:
     """Records every DataLoader that is iterated between `start` and `close`.
@@ -37,40 +42,55 @@ class Recorder:
     `dry_run` describes a run that we launched ourselves; it is None for a user's job.
     """
 
-    def __init__(self, path: Path, key: Key | None, dry_run: dict[str, Any] | None = None) -> None:
-        self._paused = False
-        self._path, self._key, self._dry_run = path, key, dry_run
+    active: ClassVar["Recorder | None"] = None
+
+    def __init__(self, path: Path, options: Options, dry_run: dict[str, Any] | None = None) -> None:
+        self.names = LoaderNames()
+        self._path, self._options, self._dry_run = path, options, dry_run
         self._journal: Journal | None = None
         self._process = (0, 0, 0)  # whose the journal is: pid, rank and world size
-        self._warned = False
-        self._names, self._epochs, self._iterators = LoaderNames(), Counter[str](), count()
+        self._paused = self._warned = False
+        self._epochs, self._iterators = Counter[str](), count()
         self._dry_loaders: dict[str, tuple[Any, PassId]] = {}
 
-    def start(self) -> None:
-        torch_hooks.install(self._watch, self._report_unwatched)
-        adapters.install()
+    def start(self) -> bool:
+        """Say whether recording is on. If it cannot be, this warns."""
+        try:
+            folder.create(self._path)
+        except (OSError, DatavizError) as error:
+            warn(f"Nothing will be recorded: {self._path} cannot be written ({error}). Name another folder.")
+            return False
+        Recorder.active = self
+        try:
+            torch_hooks.install(self)
+            adapters.install(self._options)
+        except DatavizError as error:
+            self.report("library", str(error))
+        return True
 
     def close(self) -> None:
+        if Recorder.active is not self:
+            return
+        Recorder.active = None
         PATCHES.undo()
         try:
             self.journal()  # a rank that iterated nothing still says that it was there
             self._close_journal()
         except Exception as error:
-            self._failed(error)
+            self.report("recording", describe_failure(error))
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Leave out the passes that begin in this block. An iterator made here may still be recorded later."""
-        self._paused = True
+        before, self._paused = self._paused, True
         try:
             yield
         finally:
-            self._paused, self._names = False, LoaderNames()
+            self._paused = before
 
     def journal(self) -> Journal:
         """This rank's log. It opens late, since a job may join its process group after recording starts."""
-        grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
-        if grouped:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
             process = (os.getpid(), torch.distributed.get_rank(), torch.distributed.get_world_size())
         elif self._process[0] == os.getpid():
             process = self._process
@@ -82,20 +102,99 @@ class Recorder:
             self._epochs.clear()
         return self._journal
 
+    def report(self, topic: Topic, message: str) -> None:
+        try:
+            self.journal().problem(topic, message)
+        except Exception:
+            if not self._warned:
+                self._warned = True
+                warn(message)
+
+    def building(self, loader: Any, dataset: Any) -> None:
+        try:
+            adapters.install(self._options)  # its library may have been imported since recording began
+            self.names.building(loader, dataset)
+        except Exception as error:
+            self.report("library", f"A loader could not be prepared ({type(error).__name__}: {error}).")
+
+    def watch(self, loader: Any, collate: Collate) -> Watch | None:
+        if torch.utils.data.get_worker_info():  # a loader inside a dataset is that dataset's business
+            return None
+        try:
+            adapter, catalog = self._adapt(loader)
+            settings = adapter.refine(describe_loader(loader))
+            return self._watch(loader, loader.dataset, collate, adapter, catalog, settings)
+        except Exception as error:
+            self.report("recording", describe_failure(error))
+            return None
+
+    def watch_by_hand(self, wrapper: Any, batches: Any, name: str) -> Watch | None:
+        try:
+            settings = {"dataset": name, "iterable": True, "num_workers": 0}
+            return self._watch(wrapper, batches, lambda batch: batch, Adapter(), [], settings)
+        except Exception as error:
+            self.report("recording", describe_failure(error))
+            return None
+
     def name_dropped_rows(self) -> Iterator[None]:
         """Learn the ids of rows that were dropped before a `map` could give them one.
 
         This runs the user's code again, so it is for dry runs, once their epochs are over. It yields to
         show progress.
         """
-        if self._key is None:
+        if self._options.key is None:
             return
         journal = self.journal()
         for loader, pass_id in self._dry_loaders.values():
-            for examples, (shards, rows) in adapters.for_loader(loader).undropped(loader.dataset, journal):
-                ids = as_ids(ids_of_examples(examples, self._key))
+            for examples, (shards, rows) in self._adapt(loader)[0].undropped(loader.dataset, journal):
+                ids = as_ids(ids_of_examples(examples, self._options.key))
                 journal.examples(Kind.NAMED, pass_id, 0, len(ids), shards=shards, rows=rows, ids=ids)
                 yield
+
+    def _adapt(self, loader: Any) -> tuple[Adapter, list[Any]]:
+        try:
+            adapter = adapters.for_loader(loader, self._options)
+            catalog = adapter.catalog(loader.dataset)
+        except Exception as error:
+            adapter, catalog = Adapter(), []
+            adapter.unknown = f"{type(error).__name__}: {error}"
+        if adapter.unknown:
+            self.report(
+                "library",
+                f"Examples cannot be traced to their shards ({adapter.unknown}): dataviz does not know this "
+                "version of the dataset's library. What is delivered is still recorded.",
+            )
+        return adapter, catalog
+
+    def _watch(
+        self, loader: Any, dataset: Any, collate: Collate, adapter: Adapter, shards: list[Any], settings: dict[str, Any]
+    ) -> Watch:
+        journal, catalog = self.journal(), folder.write_catalog(self._path, shards)
+        name = self.names.of(loader, dataset, settings["dataset"], catalog if shards else None)
+        reference = weakref.ref(loader)
+
+        def describe_pass(pass_id: PassId) -> dict[str, Any] | None:
+            if self._paused or journal.closed:
+                return None
+            epoch = self._epochs[name]
+            self._epochs[name] += 1
+            description = {"loader": name, "epoch": epoch, "catalog": catalog, "settings": dict(settings)}
+            settings["resumed"] = False  # persistent workers run later epochs from their start
+            if self._dry_run is not None and shards and (kept := reference()) is not None:
+                self._dry_loaders.setdefault(name, (kept, pass_id))
+            return description
+
+        ticket = Ticket(
+            collate=collate,
+            rank_folder=journal.folder,
+            iterator=next(self._iterators),
+            options=self._options,
+            adapter=adapter,
+            strict=self._dry_run is not None and not self._paused,
+            on_arrival=torch_hooks.install_in_worker,
+            journal=None if settings["num_workers"] else journal,
+        )
+        return ticket, DeliveryTap(ticket, journal, describe_pass)
 
     def _open_journal(self, pid: int, rank: int, world_size: int) -> Journal:
         journal = Journal(folder.new_rank_folder(self._path, rank) / folder.MAIN_LOG)
@@ -107,7 +206,7 @@ class Recorder:
             world_size=world_size,
             pid=pid,
             time=time_ns(),
-            key=describe_key(self._key),
+            key=describe_key(self._options.key),
             dry_run=self._dry_run,
             versions=versions,
         )
@@ -118,58 +217,3 @@ class Recorder:
             self._journal.fact("closed", time=time_ns())
             self._journal.close()
             (self._journal.folder / folder.CLOSED).touch()
-
-    def _watch(self, loader: Any, collate: Collate) -> tuple[Ticket, DeliveryTap] | None:
-        if torch.utils.data.get_worker_info():  # a loader inside a dataset is that dataset's business
-            return None
-        try:
-            journal, iterator = self.journal(), next(self._iterators)
-            adapters.install()
-            adapter = adapters.for_loader(loader)
-            catalog = folder.write_catalog(self._path, adapter.catalog(loader.dataset))
-            settings = adapter.refine(describe_loader(loader))
-            name = self._names.of(loader, settings["dataset"])
-            reference = weakref.ref(loader)
-        except Exception as error:
-            self._failed(error)
-            return None
-
-        def describe_pass() -> dict[str, Any] | None:
-            if self._paused or journal.closed:
-                return None
-            epoch = self._epochs[name]
-            self._epochs[name] += 1
-            description = {"loader": name, "epoch": epoch, "catalog": catalog, "settings": dict(settings)}
-            settings["resumed"] = False  # persistent workers run later epochs from their start
-            if self._dry_run is not None and (kept := reference()) is not None:
-                self._dry_loaders.setdefault(name, (kept, (iterator, 0)))
-            return description
-
-        ticket = Ticket(
-            collate=collate,
-            rank_folder=journal.folder,
-            iterator=iterator,
-            key=self._key,
-            adapter=adapter,
-            strict=self._dry_run is not None and not self._paused,
-            on_arrival=torch_hooks.install_in_worker,
-            journal=None if loader.num_workers else journal,
-        )
-        return ticket, DeliveryTap(ticket, journal, describe_pass)
-
-    def _report_unwatched(self) -> None:
-        try:
-            self.journal().problem(
-                "unwatched",
-                "A loader's persistent workers started before this recording, so it is not recorded. "
-                "Start recording before the loader is first iterated, or build the loader anew.",
-            )
-        except Exception as error:
-            self._failed(error)
-
-    def _failed(self, error: Exception) -> None:
-        if self._journal:
-            self._journal.failed(error)
-        elif not self._warned:
-            self._warned = True
-            warn(describe_failure(error))

@@ -1,22 +1,27 @@
 """`dv.record`."""
 
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from dataviz.capture import running
 from dataviz.capture.journal import warn
-from dataviz.capture.keys import Key, check_key
+from dataviz.capture.keys import Key
+from dataviz.capture.options import Options
 from dataviz.capture.recorder import Recorder
 from dataviz.errors import DatavizError
-from dataviz.trace import folder
-
-_recording = threading.Lock()
 
 
 @contextmanager
-def record(path: str | os.PathLike[str], key: Key | None = None) -> Iterator[None]:
+def record(
+    path: str | os.PathLike[str],
+    key: Key | None = None,
+    *,
+    shard: Key | None = None,
+    source: Key | None = None,
+    lineage: bool = True,
+) -> Iterator[None]:
     """Record every DataLoader that is iterated inside the block, without changing what it delivers.
 
     All ranks name the same folder. Recording into it again adds an attempt and overwrites nothing. A fault
@@ -26,6 +31,8 @@ def record(path: str | os.PathLike[str], key: Key | None = None) -> Iterator[Non
         path: the folder of the trace.
         key: where an example holds its id: a field's name, a position in a tuple, or a function of the
             example. Without it, examples are told apart by position in their dataset, or else by content.
+        shard, source: likewise, where an example names its shard or source, for a hand-written dataset.
+        lineage: follow rows through the stages of a stream. Without it their shards are unknown.
 
     >>> import dataviz as dv, tempfile, torch
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -34,28 +41,14 @@ def record(path: str | os.PathLike[str], key: Key | None = None) -> Iterator[Non
     ...     dv.load(folder).missing()
     [8, 9]
     """
-    check_key(key)
-    if not _recording.acquire(blocking=False):
+    recorder = Recorder(Path(path).absolute(), Options(key, shard, source, lineage))
+    if running.VARIABLE in os.environ:
+        warn(f"`dataviz run` is already recording this job, so nothing is written to {path}.")
+    elif Recorder.active:
         raise DatavizError("This process is already recording. One dv.record block covers all its loaders.")
-    recorder = None
+    else:
+        recorder.start()
     try:
-        recorder = _start(Path(path).absolute(), key)
         yield
     finally:
-        if recorder:
-            recorder.close()
-        _recording.release()
-
-
-def _start(path: Path, key: Key | None) -> Recorder | None:
-    recorder = Recorder(path, key)
-    try:
-        folder.create(path)
-        recorder.start()
-    except OSError as error:
-        warn(f"Nothing will be recorded: {path} cannot be written ({error}). Name another folder.")
-        return None
-    except DatavizError as error:
-        warn(f"Nothing will be recorded: {error}")
-        return None
-    return recorder
+        recorder.close()

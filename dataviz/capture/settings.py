@@ -1,9 +1,13 @@
 """What a loader says that it means to do. Rules read a trace against these settings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
+import numpy as np
+import torch
 from torch.utils import data
+
+_SAFE_TO_MEASURE = ("torch.", "lightning.", "pytorch_lightning.")
 
 
 def describe_loader(loader: Any) -> dict[str, Any]:
@@ -23,13 +27,18 @@ def _describe_sampling(loader: Any) -> dict[str, Any]:
     outer, inner = chain[0], chain[-1]
     sizes = [size for sampler in chain if isinstance(size := getattr(sampler, "batch_size", None), int)]
     replacement = getattr(inner, "replacement", False) is True
-    some_rows_only = isinstance(inner, data.SubsetRandomSampler | data.WeightedRandomSampler | list | range)
+    listed = (data.SubsetRandomSampler, data.WeightedRandomSampler, Sequence, np.ndarray, torch.Tensor)
+    drawn_from = getattr(inner, "data_source", inner.dataset if type(inner) is data.DistributedSampler else None)
+    some_rows_only = isinstance(inner, listed) or (
+        isinstance(drawn_from, Sized) and drawn_from is not loader.dataset and len(drawn_from) != len(loader.dataset)
+    )
     if isinstance(inner, data.RandomSampler):
-        some_rows_only = inner.num_samples < len(inner.data_source)
+        some_rows_only = some_rows_only or inner.num_samples < len(inner.data_source)
         replacement = replacement or inner.num_samples > len(inner.data_source)
     distributed = next((s for s in chain if isinstance(s, data.DistributedSampler)), None)
     pads = distributed is not None and not distributed.drop_last
     return {
+        **({"resumed": True} if any(getattr(sampler, "skip_batches", 0) for sampler in chain) else {}),
         "sampler": type(inner).__name__,
         "batch_size": sizes[0] if sizes else None,
         "drop_last": any(getattr(sampler, "drop_last", False) is True for sampler in chain),
@@ -38,7 +47,7 @@ def _describe_sampling(loader: Any) -> dict[str, Any]:
         "every_row_due": not (some_rows_only or replacement),
         "pads": "sampler" if pads else "batch" if getattr(outer, "even_batches", False) is True else None,
         # Another sampler's __len__ may be slow or have effects.
-        "steps": len(outer) if all(type(s).__module__.startswith("torch.") for s in chain) else None,
+        "steps": len(outer) if all(type(s).__module__.startswith(_SAFE_TO_MEASURE) for s in chain) else None,
     }
 
 

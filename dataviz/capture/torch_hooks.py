@@ -1,9 +1,8 @@
 """The hooks into torch's DataLoader. Its private names are used here and, for fetchers, in `fetching`."""
 
 import inspect
-from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.utils.data import dataloader
@@ -11,13 +10,20 @@ from torch.utils.data._utils import fetch
 
 from dataviz.capture.delivery import DeliveryTap
 from dataviz.capture.fetching import Collate, FetchTap, Ticket
+from dataviz.capture.journal import Topic
 from dataviz.capture.patches import PATCHES, Method
+from dataviz.capture.relay import TAP
 from dataviz.errors import DatavizError
 
-# Given a loader and its collate_fn, returns what is needed to record the iterator being made, if it is to be.
-Watch = Callable[[Any, Collate], tuple[Ticket, DeliveryTap] | None]
 
-_TAP = "_dataviz_tap"
+class Watcher(Protocol):
+    def building(self, loader: Any, dataset: Any) -> None: ...
+
+    def watch(self, loader: Any, collate: Collate) -> tuple[Ticket, DeliveryTap] | None: ...
+
+    def report(self, topic: Topic, message: str) -> None: ...
+
+
 _NEEDED = [
     (dataloader, "_BaseDataLoaderIter", "_reset", 2),
     (dataloader, "_BaseDataLoaderIter", "__next__", 1),
@@ -28,7 +34,7 @@ _NEEDED = [
 ]
 
 
-def install(watch: Watch, on_unwatched: Callable[[], None]) -> None:
+def install(watcher: Watcher) -> None:
     for module, owner, name, arguments in _NEEDED:
         method = getattr(getattr(module, owner, None), name, None)
         if method is None or len(inspect.signature(method).parameters) < arguments:
@@ -37,47 +43,59 @@ def install(watch: Watch, on_unwatched: Callable[[], None]) -> None:
                 "Use torch 2.7 or later, and the latest dataviz."
             )
     base = dataloader._BaseDataLoaderIter
-    PATCHES.wrap(base, "__init__", partial(_init, watch))
-    PATCHES.wrap(base, "_reset", partial(_reset, on_unwatched))
-    PATCHES.wrap(base, "__next__", _next)
+    PATCHES.wrap(base, "__init__", partial(_init, watcher))
+    PATCHES.wrap(base, "_reset", partial(_reset, watcher))
+    PATCHES.replace(base, "__next__", _tapped_next)
+    PATCHES.wrap(dataloader.DataLoader, "__setattr__", partial(_set_attribute, watcher))
     install_in_worker()
 
 
 def install_in_worker() -> None:
     PATCHES.wrap(dataloader._DatasetKind, "create_fetcher", _create_fetcher)
-    PATCHES.wrap(fetch._MapDatasetFetcher, "fetch", _fetch)
-    PATCHES.wrap(fetch._IterableDatasetFetcher, "fetch", _fetch)
+    PATCHES.replace(fetch._MapDatasetFetcher, "fetch", _tapped_fetch)
+    PATCHES.replace(fetch._IterableDatasetFetcher, "fetch", _tapped_fetch)
 
 
-def _init(watch: Watch, original: Method, iterator: Any, loader: Any) -> None:
+def _set_attribute(watcher: Watcher, original: Method, loader: Any, name: str, value: Any) -> None:
+    original(loader, name, value)
+    if name == "dataset":  # the one step that the constructors of all subclasses share
+        watcher.building(loader, value)
+
+
+def _init(watcher: Watcher, original: Method, iterator: Any, loader: Any) -> None:
     original(iterator, loader)
-    if watched := watch(loader, iterator._collate_fn):
-        iterator._collate_fn, vars(iterator)[_TAP] = watched
+    if watched := watcher.watch(loader, iterator._collate_fn):
+        iterator._collate_fn, vars(iterator)[TAP] = watched
         # Found by the instance, since StatefulDataLoader's iterators define their own.
         owner = next((cls for cls in type(iterator).__mro__ if "_process_data" in vars(cls)), None)
         if owner:
             PATCHES.wrap(owner, "_process_data", _process_data)
 
 
-def _reset(
-    on_unwatched: Callable[[], None], original: Method, iterator: Any, loader: Any, first_iter: bool = False
-) -> None:
+def _reset(watcher: Watcher, original: Method, iterator: Any, loader: Any, first_iter: bool = False) -> None:
     if not first_iter:
-        tap = vars(iterator).get(_TAP)
-        if tap and not tap.closed:
+        tap = vars(iterator).get(TAP)
+        if tap and not tap.journal.closed:
             tap.start_round()
         else:
-            on_unwatched()
+            watcher.report(
+                "unwatched",
+                "A loader's persistent workers started before this recording, so it is not recorded. "
+                "Start recording before the loader is first iterated, or build the loader anew.",
+            )
     original(iterator, loader, first_iter)
 
 
-def _next(original: Method, iterator: Any) -> Any:
-    tap = vars(iterator).get(_TAP)
-    return tap.next(original, iterator) if tap else original(iterator)
+def _tapped_next(original: Method) -> Method:
+    def next_batch(iterator: Any) -> Any:
+        tap = iterator.__dict__.get(TAP)
+        return tap.next(original, iterator) if tap else original(iterator)
+
+    return next_batch
 
 
 def _process_data(original: Method, iterator: Any, data: Any, worker: int, *rest: Any) -> Any:
-    if tap := vars(iterator).get(_TAP):
+    if tap := vars(iterator).get(TAP):
         tap.received_from(worker)
     return original(iterator, data, worker, *rest)
 
@@ -88,6 +106,9 @@ def _create_fetcher(original: Method, kind: int, dataset: Any, batched: bool, co
     return original(kind, dataset, batched, collate, *rest)
 
 
-def _fetch(original: Method, fetcher: Any, index: Any) -> Any:
-    tap = fetcher.collate_fn
-    return tap.fetch(original, fetcher, index) if type(tap) is FetchTap else original(fetcher, index)
+def _tapped_fetch(original: Method) -> Method:
+    def fetch_batch(fetcher: Any, index: Any) -> Any:
+        tap = fetcher.collate_fn
+        return tap.fetch(original, fetcher, index) if type(tap) is FetchTap else original(fetcher, index)
+
+    return fetch_batch

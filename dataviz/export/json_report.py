@@ -52,6 +52,7 @@ def _epoch(epoch: Epoch) -> dict[str, Any]:
     return {
         "epoch": epoch.number,
         "complete": epoch.complete,
+        "losses_known": epoch.losses_known,
         "steps": epoch.steps,
         "due": epoch.due,
         "delivered": epoch.delivered,

@@ -83,8 +83,9 @@ def _row(epochs: Sequence[Epoch], prefix: str, figures: dict[str, Figure]) -> di
 
 
 def _prose(text: str) -> Markup:
-    """Escape a sentence, and set what is between backticks as code."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+    """Escape a sentence, and set what is between backticks as code. Ids such as a-11 stay on one line."""
+    unbroken = re.sub(r"\b\w{1,12}-\d{1,12}\b", r'<span class="dv-id">\g<0></span>', str(escape(text)))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", unbroken))
 
 
 @cache

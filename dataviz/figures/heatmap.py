@@ -32,7 +32,7 @@ def heatmap(grid: Grid, side: int) -> Figure:
         "hoverinfo": "text",
         "hoverongaps": False,
     }
-    title = "row" if grid.by_shard else "example, in order of id"
+    title = "row" if grid.by_row else "example, in order of id"
     if any(line.first_row for line in grid.lines):
         title += ", from the start of the line"
     x_axis = {
@@ -66,7 +66,7 @@ def _lettering(grid: Grid, cells: list[Cell]) -> dict[str, Any]:
         words = ["<br>".join(filter(None, [text(shorten(c.id or "", width)), _mark(c)])) for c in cells]
     else:
         cells = [cell for cell in cells if _fate(cell) in ("dropped", "repeated", "unexpected")]
-        words = [_mark(cell)[0] for cell in cells]
+        words = [FATE_LOOKS[_fate(cell)].mark[-1] for cell in cells]
     size = grid.rows_per_cell
     return {
         "type": "scatter",

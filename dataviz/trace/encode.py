@@ -1,8 +1,8 @@
 """Columns to bytes. This runs for every batch of a training job, so it keeps to C-speed builtins."""
 
 import struct
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from dataviz.trace.format import Codec
@@ -10,9 +10,9 @@ from dataviz.trace.ids import tag
 
 Encoded = tuple[int, bytes]
 
-_ABSENT: Encoded = (Codec.ABSENT, b"")
-_SAME_AS_ROW: Encoded = (Codec.SAME_AS_ROW, b"")
-_INT32, _INT64 = int(Codec.INT32), int(Codec.INT64)
+_ABSENT: Encoded = (int(Codec.ABSENT), b"")
+_SAME_AS_ROW: Encoded = (int(Codec.SAME_AS_ROW), b"")
+_INT32, _CONSTANT, _CONSECUTIVE = int(Codec.INT32), int(Codec.CONSTANT), int(Codec.CONSECUTIVE)
 _pack_int64 = struct.Struct("<q").pack
 
 
@@ -21,33 +21,39 @@ def encode_ints(values: Sequence[int] | int | None) -> Encoded:
     if values is None:
         return _ABSENT
     if isinstance(values, int):
-        return Codec.CONSTANT, _pack_int64(values)
+        return _CONSTANT, _pack_int64(values)
     count = len(values)
     if count > 2:
         first, last = values[0], values[-1]
         if first == last and values.count(first) == count:
-            return Codec.CONSTANT, _pack_int64(first)
+            return _CONSTANT, _pack_int64(first)
         if last - first == count - 1 and values == list(range(first, last + 1)):
-            return Codec.CONSECUTIVE, _pack_int64(first)
+            return _CONSECUTIVE, _pack_int64(first)
     try:
-        return _INT32, struct.pack(f"<{count}i", *values)
+        return _INT32, _int32_packer(count)(*values)
     except struct.error:
-        return _INT64, struct.pack(f"<{count}q", *values)
+        return Codec.INT64, struct.pack(f"<{count}q", *values)
 
 
 def encode_ids(ids: Sequence[Any] | None, rows: Sequence[int] | None = None) -> Encoded:
     """Encode plain ids (see `as_id`) in the narrowest form that keeps their type."""
     if not ids:
         return _ABSENT
-    types = set(map(type, ids))
-    with suppress(struct.error, UnicodeEncodeError):  # wider than 64 bits, or not Unicode
-        if types == {int}:
+    try:  # the first id's type is tried for all, which is cheaper than checking each
+        if type(ids[0]) is int:
             return _SAME_AS_ROW if ids == rows else encode_ints(ids)
-        if types == {str}:
+        if type(ids[0]) is str:
             return Codec.TEXT, _join(list(map(str.encode, ids)))
-    if types == {bytes}:
+    except (struct.error, TypeError, UnicodeEncodeError):  # mixed, wider than 64 bits, or not Unicode
+        pass
+    if set(map(type, ids)) == {bytes}:
         return Codec.BYTES, _join(ids)
     return Codec.TAGGED, _join([tag(value).encode() for value in ids])
+
+
+@lru_cache(maxsize=256)
+def _int32_packer(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"<{count}i").pack
 
 
 def _join(values: Sequence[bytes]) -> bytes:

@@ -32,7 +32,7 @@ def as_id(value: Any) -> Id:
 
 def as_ids(values: Sequence[Any]) -> Sequence[Id]:
     """`as_id` of each, at no cost for the usual plain integers or strings."""
-    return values if set(map(type, values)) <= _USUAL else [as_id(value) for value in values]
+    return values if _USUAL.issuperset(map(type, values)) else [as_id(value) for value in values]
 
 
 def tag(value: Id) -> str:

@@ -93,7 +93,7 @@ class LogReader:
 def _decode(data: bytes, facts: list[bytes], body_starts: list[int]) -> Chunk:
     starts = np.array(body_starts, np.int64)
     headers = np.frombuffer(gather(data, starts, HEADER_FIELDS.itemsize), HEADER_FIELDS)
-    hold_examples = np.isin(headers["kind"], [Kind.FETCHED, Kind.DISCARDED, Kind.NAMED])
+    hold_examples = np.isin(headers["kind"], list(set(Kind) - {Kind.FACT, Kind.DELIVERED}))
     frames = headers[hold_examples]
     return Chunk(
         facts=[json.loads(fact) for fact in facts],

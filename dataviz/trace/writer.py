@@ -13,58 +13,66 @@ from dataviz.trace.format import DELIVERY_HEADER, EXAMPLES_HEADER, FILE_HEADER, 
 
 PassId = tuple[int, int]  # a loader's iterator, and which of its rounds
 
+# Looked up once: these run for every batch of a training job.
+_pack_prefix, _pack_examples, _pack_delivery = FRAME_PREFIX.pack, EXAMPLES_HEADER.pack, DELIVERY_HEADER.pack
+_DELIVERED = int(Kind.DELIVERED)
+
 
 class LogWriter:
-    """Each frame is one unbuffered write, so a process that is killed loses at most a frame in flight."""
+    """Writes are unbuffered, so a process that is killed loses only what was in flight."""
 
     def __init__(self, path: Path) -> None:
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
         self._release = weakref.finalize(self, os.close, self._fd)
         self._release.atexit = False
         self.closed = False
-        self._write(FILE_HEADER.pack(MAGIC, VERSION))
+        self.write(FILE_HEADER.pack(MAGIC, VERSION))
 
     def fact(self, fact: str, /, **fields: Any) -> None:
-        self._frame(bytes([Kind.FACT]) + json.dumps({"fact": fact, **fields}).encode())
+        self.write(_frame(bytes([Kind.FACT]) + json.dumps({"fact": fact, **fields}).encode()))
 
-    def examples(
-        self,
-        kind: Kind,
-        pass_id: PassId,
-        number: int,
-        count: int,
-        *,
-        shards: Sequence[int] | int | None = None,
-        rows: Sequence[int] | None = None,
-        ids: Sequence[Any] | None = None,
-        started: int = 0,
-        ended: int = 0,
-    ) -> None:
-        """Log `count` examples. `number` is a fetch's place in its worker's pass, or a discard's stage."""
-        shard_codec, shard_bytes = encode_ints(shards)
-        row_codec, row_bytes = encode_ints(rows)
-        id_codec, id_bytes = encode_ids(ids, rows)
-        header = EXAMPLES_HEADER.pack(
-            kind, shard_codec, row_codec, id_codec, *pass_id, number, count, started, ended - started
-        )
-        self._frame(header + shard_bytes + row_bytes + id_bytes)
+    def examples(self, kind: Kind, pass_id: PassId, number: int, count: int, **columns: Any) -> None:
+        self.write(examples_frame(kind, pass_id, number, count, **columns))
 
-    def delivery(self, pass_id: PassId, worker: int, fetch: int, step: int, started: int, ended: int) -> None:
-        self._frame(DELIVERY_HEADER.pack(Kind.DELIVERED, worker, *pass_id, fetch, step, started, ended - started))
+    def write(self, frames: bytes) -> None:
+        if self.closed:
+            return
+        try:
+            if os.write(self._fd, frames) != len(frames):
+                raise OSError("a write was cut short; the disk may be full")
+        except OSError:
+            self.closed = True  # readers stop at a torn frame, so nothing may follow one
+            raise
 
     def close(self) -> None:
         self.closed = True
         self._release()
 
-    def _frame(self, body: bytes) -> None:
-        self._write(FRAME_PREFIX.pack(len(body), crc32(body)) + body)
 
-    def _write(self, data: bytes) -> None:
-        if self.closed:
-            return
-        try:
-            if os.write(self._fd, data) != len(data):
-                raise OSError("a write was cut short; the disk may be full")
-        except OSError:
-            self.closed = True  # readers stop at a torn frame, so nothing may follow one
-            raise
+def examples_frame(
+    kind: int,
+    pass_id: PassId,
+    number: int,
+    count: int,
+    shards: Sequence[int] | int | None = None,
+    rows: Sequence[int] | None = None,
+    ids: Sequence[Any] | None = None,
+    started: int = 0,
+    ended: int = 0,
+) -> bytes:
+    """`number` is a fetch's place in its worker's pass, a relayed batch's step, or a discard's stage."""
+    shard_codec, shard_bytes = encode_ints(shards)
+    row_codec, row_bytes = encode_ints(rows)
+    id_codec, id_bytes = encode_ids(ids, rows)
+    header = _pack_examples(
+        kind, shard_codec, row_codec, id_codec, pass_id[0], pass_id[1], number, count, started, ended - started
+    )
+    return _frame(header + shard_bytes + row_bytes + id_bytes)
+
+
+def delivery_frame(pass_id: PassId, worker: int, fetch: int, step: int, started: int, ended: int) -> bytes:
+    return _frame(_pack_delivery(_DELIVERED, worker, pass_id[0], pass_id[1], fetch, step, started, ended - started))
+
+
+def _frame(body: bytes) -> bytes:
+    return _pack_prefix(len(body), crc32(body)) + body

@@ -17,12 +17,12 @@ from dataviz.analysis.rules import (
     with_replacement,
 )
 
-# An entry has one cause, so the surest rules claim first. Among equal severities this is also the order shown.
+# An entry has one cause, so the surest rules claim first.
 IN_ORDER: list[Callable[[Epoch], Iterator[Finding]]] = [
     loader_failed.check,
     stream_tail.check,
-    with_replacement.check,
     not_split.check,
+    with_replacement.check,
     padded.check,
     sampler_tail.check,
     unexpected.check,

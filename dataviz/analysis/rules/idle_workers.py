@@ -12,7 +12,9 @@ def check(epoch: Epoch) -> Iterator[Finding]:
     if not (epoch.complete and epoch.delivered and epoch.settings.iterable) or epoch.settings.resumed:
         return
     busy = set(epoch.run("SELECT DISTINCT rank, worker FROM frames WHERE epoch = $epoch"))
-    workers = [(p.rank, worker) for p in epoch.scope.passes for worker in range(p.settings.num_workers)]
+    workers = [
+        (p.rank, worker) for p in epoch.scope.passes if p.reader == p.rank for worker in range(p.settings.num_workers)
+    ]
     # A rank with nothing at all is a matter of uneven steps.
     idle = [(rank, worker) for rank, worker in workers if (rank, worker) not in busy and epoch.steps[rank]]
     if not idle:

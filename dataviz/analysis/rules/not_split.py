@@ -7,6 +7,7 @@ from dataviz.analysis.finding import Finding
 
 # Not all: remainders and early stops leave a few examples with fewer copies.
 _MOST = 0.75
+_TOO_MANY_FOR_CHANCE = 6
 
 _WORKER_REMEDY = """Have each worker read its own part, in the dataset's `__iter__`:
 
@@ -30,6 +31,8 @@ def check(epoch: Epoch) -> Iterator[Finding]:
     workers, ranks = epoch.settings.num_workers, len(epoch.steps)
     by_workers = epoch.settings.iterable and workers > 1 and _mostly_shared(epoch, "rank, id", "worker", workers)
     by_ranks = ranks > 1 and _mostly_shared(epoch, "id", "rank", ranks)
+    if epoch.settings.replacement:  # repeats are meant, so only ranks that draw in step prove anything
+        by_workers, by_ranks = False, by_ranks and _in_lockstep(epoch)
     if not (by_workers or by_ranks):
         return
     claim = epoch.claim("state = 'repeated'")
@@ -66,3 +69,10 @@ def _mostly_shared(epoch: Epoch, example: str, reader: str, readers: int) -> boo
         readers=readers,
     )
     return bool(share >= _MOST)
+
+
+def _in_lockstep(epoch: Epoch) -> bool:
+    sql = """SELECT bool_and(alike) AND count(DISTINCT id) >= $telling FROM (
+                 SELECT min(id) AS id, min(id) = max(id) AS alike FROM delivered WHERE epoch = $epoch
+                 GROUP BY step, slot)"""
+    return bool(epoch.value(sql, telling=_TOO_MANY_FOR_CHANCE))

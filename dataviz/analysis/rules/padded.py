@@ -11,7 +11,11 @@ def check(epoch: Epoch) -> Iterator[Finding]:
     if not settings.pads or not epoch.unclaimed("repeated"):
         return
     extra = epoch.value("SELECT sum(times - 1) FROM ledger WHERE epoch = $epoch AND state = 'repeated'")
-    if extra >= (len(epoch.steps) if settings.pads == "sampler" else epoch.global_batch_size):
+    if settings.pads == "sampler":
+        room = -(epoch.scope.rows or epoch.arrived) % len(epoch.steps)
+    else:
+        room = -epoch.arrived % epoch.global_batch_size
+    if extra > room:
         return
     intended = settings.shuffle or settings.pads == "declared"
     claim = epoch.claim("state = 'repeated'", intended=intended)

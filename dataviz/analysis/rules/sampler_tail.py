@@ -9,9 +9,12 @@ from dataviz.analysis.wording import verb
 
 def check(epoch: Epoch) -> Iterator[Finding]:
     settings = epoch.settings
-    if settings.iterable or not settings.drop_last or epoch.unclaimed("repeated"):
+    if (settings.iterable and not settings.sliced) or not settings.drop_last or epoch.unclaimed("repeated"):
         return
-    if 0 < epoch.unclaimed("dropped") < epoch.global_batch_size:
+    lost, rows = epoch.unclaimed("dropped"), epoch.scope.rows
+    # An id that is expected but not in the data is no remainder.
+    accounted = epoch.arrived + epoch.states["filtered"] + epoch.states["dropped"]
+    if 0 < lost < epoch.global_batch_size and (rows is None or settings.iterable or accounted <= rows):
         option = '`tail="drop"`' if settings.sampler == "ExactLoader" else "`drop_last=True`"
         yield one_remainder(epoch, epoch.claim("state = 'dropped'", intended=True), option)
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from dataviz.analysis.epoch import Epoch
+from dataviz.analysis.example_tables import ROW_BITS
 from dataviz.analysis.finding import Finding
-from dataviz.analysis.loader_trace import ROW_BITS
 from dataviz.analysis.rules.sampler_tail import one_remainder
 from dataviz.analysis.run import Stage
 from dataviz.analysis.wording import count, joined, some
@@ -36,7 +36,7 @@ def check(epoch: Epoch) -> Iterator[Finding]:
     if not epoch.unclaimed("dropped"):
         return
     seen = {number for (number,) in epoch.run("SELECT DISTINCT stage FROM losses WHERE epoch = $epoch")}
-    stages = {n: stage for stage, n in epoch.loader.run.stages.items() if n in seen and stage.role != "filter"}
+    stages = {n: stage for stage, n in epoch.loader.run.stages.items() if n in seen and stage.role in _REMEDIES}
     faulty = {n: stage for n, stage in stages.items() if not _is_one_remainder(epoch, n, stage)}
     single = {n: stage for n, stage in stages.items() if n not in faulty}
     if faulty:
@@ -64,7 +64,7 @@ def _is_one_remainder(epoch: Epoch, number: int, stage: Stage) -> bool:
     )
     for source, examples, discards, readers, ranks in groups:
         if per_source:
-            whole = discards == examples * len(epoch.steps) and _one_reader_a_rank(epoch)
+            whole = discards == examples * len({p.reader for p in epoch.scope.passes}) and _one_reader_a_rank(epoch)
         else:
             whole = readers == ranks and examples < batch
         harmless = examples < batch and (epoch.settings.shuffle or _are_last(epoch, number, source))
@@ -75,7 +75,7 @@ def _is_one_remainder(epoch: Epoch, number: int, stage: Stage) -> bool:
 
 def _one_reader_a_rank(epoch: Epoch) -> bool:
     sql = "SELECT count(DISTINCT (rank, worker)) = count(DISTINCT rank) FROM frames WHERE epoch = $epoch AND "
-    return bool(epoch.value(sql + "(step IS NOT NULL OR stage IS NOT NULL)"))
+    return bool(epoch.value(sql + "(handed IS NOT NULL OR stage IS NOT NULL)"))
 
 
 def _are_last(epoch: Epoch, stage: int, source: str | None) -> bool:
@@ -83,7 +83,7 @@ def _are_last(epoch: Epoch, stage: int, source: str | None) -> bool:
         epoch.value(
             f"""
             SELECT min((place, ordinal, id)) FILTER (stage = $stage) > max((place, ordinal, id)) FILTER (times > 0)
-            FROM ledger LEFT JOIN shards ON shard = place >> {ROW_BITS}
+            FROM ledger LEFT JOIN shards ON shards.shard = place >> {ROW_BITS}
             WHERE epoch = $epoch AND ($source::VARCHAR IS NULL OR source = $source)
             """,
             stage=stage,
@@ -130,4 +130,4 @@ def _per_worker(epoch: Epoch, stages: dict[int, Stage]) -> Iterator[Finding]:
 
 
 def _labels(stages: dict[int, Stage]) -> str:
-    return " and ".join(f"`{stage.label}`" for stage in stages.values())
+    return " and ".join(dict.fromkeys(f"`{stage.label}`" for stage in stages.values()))

@@ -1,16 +1,37 @@
 """What an adapter can tell the recorder."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
 from dataviz.capture.journal import NO_ORIGINS, Journal, Origins
 from dataviz.trace.writer import PassId
 
+_CREDENTIALS = re.compile(r"(?<=://)[^/]*@|\?[^:]*")
 
-class Shard(TypedDict):
+
+class _Listed(TypedDict):
     token: str  # the same in every process that reads the same shard
     name: str | None
     rows: int | None
+
+
+class Shard(_Listed, total=False):
+    due: list[int]  # the rows that the loader means to cover, if not all
+
+
+class StageEntry(TypedDict):
+    label: str  # as the user wrote it
+    depth: int  # how many stages lie between it and the read
+    sources: list[int]
+
+
+def public_path(path: str) -> str:
+    """Without the credentials of a URL, or the options of a `pipe:` command."""
+    if path.startswith("pipe:"):
+        words = path.split()
+        path = next((word for word in words if "://" in word or ".tar" in word), words[0]).strip("'\"")
+    return _CREDENTIALS.sub("", path)
 
 
 class Adapter:
@@ -21,6 +42,8 @@ class Adapter:
 
     # Whether a shard and a row will identify every example, so that no content needs hashing.
     positions_suffice = False
+    # What the adapter met in the dataset's library and does not know.
+    unknown: str | None = None
 
     def catalog(self, dataset: Any) -> list[list[Shard]]:
         """The shards of each source, in order."""

@@ -44,7 +44,7 @@ class ExactAdapter(Adapter):
     def declare(self, journal: Journal, pass_id: PassId) -> None:
         for remainder in self._remainders:
             size, rows = remainder.batch_size, np.array(remainder.rows)
-            stage = Stage(f"map(batch_size={size}, drop_last_batch=True)", "map-tail", size)
+            stage = Stage(f"map(batch_size={size}, drop_last_batch=True)", "map-tail", size, depth=1)
             journal.discard(pass_id, stage, len(rows), self._place(journal, remainder.part, rows))
 
     def start(self, dataset: Any, journal: Journal, pass_id: PassId) -> None:

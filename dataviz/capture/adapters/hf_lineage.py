@@ -6,7 +6,6 @@ the origins of its own output.
 """
 
 import secrets
-import sys
 import threading
 import weakref
 from collections.abc import Iterator
@@ -15,8 +14,9 @@ from functools import partial
 from typing import Any
 
 from dataviz.capture.adapters import hf_shards, hf_stages
-from dataviz.capture.adapters.hf_stages import Follower, Trail
-from dataviz.capture.patches import PATCHES, Method
+from dataviz.capture.adapters.hf_stages import Follower
+from dataviz.capture.adapters.trail import Trail
+from dataviz.capture.patches import PATCHES, Method, imported
 
 _MARK = "_dataviz_mark"  # on a leaf: a trail's number and a source's. Plain data, as leaves are pickled.
 _trails: weakref.WeakValueDictionary[int, Trail] = weakref.WeakValueDictionary()
@@ -29,17 +29,15 @@ class _Pulling(threading.local):
 _pulling = _Pulling()
 
 
-def install() -> bool:
-    """Hook `datasets` if it has been imported, and say whether it is hooked."""
-    base = getattr(sys.modules.get("datasets.iterable_dataset"), "_BaseExamplesIterable", None)
+def install() -> None:
+    base = imported("datasets.iterable_dataset", "_BaseExamplesIterable")
     if base is None:
-        return False
+        return
     for cls in _descendants(base):
         for method in {"__iter__", "_iter", "_iter_arrow"} & vars(cls).keys():
             PATCHES.wrap(cls, method, partial(_iterate, cls.__name__, method))
         for method in {"shard_data_sources", "shuffle_data_sources"} & vars(cls).keys():
             PATCHES.wrap(cls, method, _derive)
-    return True
 
 
 def mark(leaves: list[Any], trail: Trail) -> None:

@@ -1,16 +1,21 @@
 """Find and name the shards under a Hugging Face stream."""
 
+import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
-from dataviz.capture.adapters.base import Shard
+import pyarrow.parquet
+
+from dataviz.capture.adapters.base import Shard, public_path
 from dataviz.capture.content import digest
 
 ORDER = "_dataviz_order"  # on a leaf: its shards' tokens, before any shuffle or split
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/]*@|\?[^:]*")
+_FOOTERS = 4096  # each rank reads them before its first batch
 _PATH = re.compile(r"\S{0,1000}(/[^/\n]{1,255}|\.\w{1,10})")
 
 
@@ -48,6 +53,24 @@ def shards_of(leaf: Any) -> list[Shard]:
     ]
 
 
+def with_footer_sizes(leaf: Any, shards: list[Shard]) -> list[Shard]:
+    """Local Parquet files say how many rows they hold, so even a file that nobody reads is known to be due."""
+    builder: Any = getattr(getattr(leaf, str(reader_of(leaf))), "__self__", None)
+    files = leaf.kwargs.get("files", ())
+    whole_files = not any(leaf.kwargs.get("row_groups_list", ()))
+    unfiltered = type(builder).__name__ == "Parquet" and builder.config.filters is None
+    if unfiltered and whole_files and len(files) <= _FOOTERS:
+        for shard, file in zip(shards, files, strict=True):
+            with suppress(OSError, ValueError, TypeError):  # remote, or not one file
+                shard["rows"] = _rows_in(str(file), os.stat(file).st_mtime_ns)
+    return shards
+
+
+@lru_cache(maxsize=_FOOTERS)
+def _rows_in(file: str, modified: int) -> int:
+    return int(pyarrow.parquet.read_metadata(file).num_rows)
+
+
 def describe_shard(arguments: dict[str, Any]) -> Shard:
     """`arguments` are those with which a leaf reads one shard: each list among them holds one item."""
     items = [values[0] for values in arguments.values() if isinstance(values, list) and values]
@@ -56,7 +79,7 @@ def describe_shard(arguments: dict[str, Any]) -> Shard:
     paths = [str(item) for item in items if isinstance(item, str | PurePath) and _PATH.fullmatch(str(item))]
     return Shard(
         token=f"{digest([*map(_essence, items), *shared]):x}",
-        name=_CREDENTIALS.sub("", paths[0]) if paths else None,
+        name=public_path(paths[0]) if paths else None,
         rows=None if table is None else len(table),
     )
 

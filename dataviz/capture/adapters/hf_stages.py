@@ -2,41 +2,19 @@
 
 import inspect
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from dataviz.capture.adapters import hf_shards
-from dataviz.capture.journal import Journal, Origins, Stage
+from dataviz.capture.adapters import hf_labels, hf_shards
+from dataviz.capture.adapters.trail import ROW_BITS, Trail, merged
+from dataviz.capture.journal import Stage
+from dataviz.capture.patches import StandIn
 from dataviz.trace.format import UNKNOWN
-from dataviz.trace.writer import PassId
 
-# An origin is one integer: a shard's number in the high bits, and a row in the low ones.
-_ROW_BITS = 40
-_NO_ROW = (1 << _ROW_BITS) - 1
 _COLUMN = "__dataviz_origin__"
-
-
-def unpack(origins: Iterable[int]) -> Origins:
-    rows = [origin & _NO_ROW for origin in origins]
-    return [origin >> _ROW_BITS for origin in origins], [UNKNOWN if row == _NO_ROW else row for row in rows]
-
-
-@dataclass
-class Trail:
-    """Where one pass is logged. With no `pass_id`, rows are followed but discards are not logged."""
-
-    journal: Journal
-    pass_id: PassId | None
-
-    def discard(self, stage: Stage, origins: Sequence[int]) -> None:
-        if origins and self.pass_id:
-            try:
-                self.journal.discard(self.pass_id, stage, len(origins), unpack(origins))
-            except Exception as error:
-                self.journal.failed(error)
 
 
 @dataclass(slots=True)
@@ -86,6 +64,9 @@ class Follower:
     def finish(self) -> None:
         pass
 
+    def stage(self, role: Any) -> Stage:
+        return Stage(str(hf_labels.label(self.node)), role, depth=hf_labels.depth(self.node))
+
 
 class Collector(Follower):
     """Rows leave in the order they came."""
@@ -98,14 +79,14 @@ class Collector(Follower):
         return [self.pending.popleft() for _ in range(min(count, len(self.pending)))], payload
 
 
-class Relay(Follower):
+class HandOn(Follower):
     """Items are handed on whole, with their keys."""
 
     def trace(self, key: Any, payload: Any, count: int) -> tuple[Sequence[int], Any]:
         return _origins_in(key, count), payload
 
 
-class Selector(Relay):
+class Selector(HandOn):
     """Picks or reorders rows. Tables carry their origins through in a column that no user code sees."""
 
     _in_column: bool | None = None
@@ -140,9 +121,24 @@ class _OrderedSelector(Selector):
 
 
 class Filter(_OrderedSelector):
+    def __init__(self, node: Any, method: str) -> None:
+        super().__init__(node, method)
+        self._stage = self.stage("filter")
+        self._aliases: dict[int, Any] = {}
+
+    def absorb(self, origins: Sequence[int], payload: Any) -> Any:
+        if self.trail and (field := self.trail.field):
+            if not isinstance(payload, pa.Table):
+                self._aliases[origins[0]] = self.trail.alias(payload)
+            elif field in payload.column_names:
+                self._aliases.update(zip(origins, payload[field].to_pylist(), strict=True))
+        return super().absorb(origins, payload)
+
     def trace(self, key: Any, payload: Any, count: int) -> tuple[Sequence[int], Any]:
         origins, payload = super().trace(key, payload, count)
         self._discard(self.overtaken_by(origins))
+        for origin in origins:
+            self._aliases.pop(origin, None)
         return origins, payload
 
     def finish(self) -> None:
@@ -150,7 +146,7 @@ class Filter(_OrderedSelector):
 
     def _discard(self, origins: Sequence[int]) -> None:
         if self.trail and origins:
-            self.trail.discard(Stage(f"filter({_name(self.node.mask_function)})", "filter"), origins)
+            self.trail.discard(self._stage, origins, [self._aliases.pop(origin, None) for origin in origins])
 
 
 class Rebatch(_OrderedSelector):
@@ -176,7 +172,7 @@ class BatchedMap(Collector):
         self._to_skip: int = state.get("num_examples_since_previous_state", 0) if resumed else 0
 
     def stand_in(self) -> Any:
-        return _StandIn(self.node, "function", self._apply)
+        return StandIn(self.node, "function", self._apply)
 
     def trace(self, key: Any, payload: Any, count: int) -> tuple[Sequence[int], Any]:
         return [self._made.popleft() for _ in range(min(count, len(self._made)))], payload
@@ -190,11 +186,9 @@ class BatchedMap(Collector):
         output = self.node.function(*args, **kwargs)
         if self.trail:
             made = _length(output, default=len(batch))
-            if made == 0:
-                self.trail.discard(Stage(f"map({_name(self.node.function)})", "filter"), batch)
             if made != len(batch):
-                shards = {origin | _NO_ROW for origin in batch}
-                batch = [shards.pop() if len(shards) == 1 else UNKNOWN] * made
+                self.trail.discard(self.stage("merge" if made else "filter"), batch)
+                batch = [merged(batch)] * made
             self._made = deque(batch[self._to_skip :])
             self._to_skip = max(0, self._to_skip - made)
         return output
@@ -203,13 +197,14 @@ class BatchedMap(Collector):
 class Leaf(Follower):
     def __init__(self, node: Any, method: str, trail: Trail, source: int) -> None:
         super().__init__(node, method)
-        self.trail, self._journal, self._source = trail, trail.journal, source
+        self.trail = self._trail = trail
+        self._source = source
         self._reader = str(hf_shards.reader_of(node))
         self._unyielded: Sequence[int] = ()
         self._to_skip: int = 0 if self._yields_tables else (node._state_dict or {}).get("shard_example_idx", 0)
 
     def stand_in(self) -> Any:
-        return _StandIn(self.node, self._reader, self._read_shard)
+        return StandIn(self.node, self._reader, self._read_shard)
 
     def trace(self, key: Any, payload: Any, count: int) -> tuple[Sequence[int], Any]:
         origins, self._unyielded = self._unyielded[:count], self._unyielded[count:]
@@ -217,52 +212,40 @@ class Leaf(Follower):
 
     def _read_shard(self, **arguments: Any) -> Iterator[tuple[Any, Any]]:
         try:
-            shard = self._journal.shard(self._source, hf_shards.describe_shard(arguments)["token"])
+            first = self._trail.shard(self._source, hf_shards.describe_shard(arguments)["token"])
         except Exception as error:
-            self._journal.failed(error)
-            shard = UNKNOWN
-        first, rows = shard << _ROW_BITS, 0
+            self._trail.journal.failed(error)
+            first = UNKNOWN << ROW_BITS
+        rows = 0
         for key, payload in getattr(self.node, self._reader)(**arguments):
             start, rows = max(rows, self._to_skip), rows + _rows(payload)
             self._unyielded = range(first + start, first + rows)
             yield key, payload
         self._to_skip = 0
-        try:
-            self._journal.fact("shard-size", number=shard, rows=rows)
-        except Exception as error:
-            self._journal.failed(error)
-
-
-class _StandIn:
-    """A node with one attribute replaced, for one iteration. The node itself stays as it was."""
-
-    def __init__(self, node: Any, name: str, value: Callable[..., Any]) -> None:
-        vars(self).update({"_node": node, name: value})
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._node, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._node, name, value)
+        self._trail.shard_ended(first, rows)
 
 
 # Each node's followers: where it yields examples, and where it yields tables.
 _FOLLOWERS: dict[str, tuple[type[Follower], type[Follower]]] = {
-    "BufferShuffledExamplesIterable": (Relay, Selector),
-    "CyclingMultiSourcesExamplesIterable": (Relay, Relay),
+    "BufferShuffledExamplesIterable": (HandOn, Selector),
+    "CyclingMultiSourcesExamplesIterable": (HandOn, HandOn),
     "FilteredExamplesIterable": (Filter, Filter),
-    "FormattedExamplesIterable": (Collector, Relay),
-    "InterleavedShardsExamplesIterable": (Relay, Relay),
-    "MappedExamplesIterable": (Relay, BatchedMap),
-    "RandomlyCyclingMultiSourcesExamplesIterable": (Relay, Relay),
-    "RebatchedArrowExamplesIterable": (Relay, Rebatch),
-    "RepeatExamplesIterable": (Relay, Relay),
-    "SelectColumnsIterable": (Relay, Relay),
-    "SkipExamplesIterable": (Relay, Selector),
-    "StepExamplesIterable": (Relay, Selector),
-    "TakeExamplesIterable": (Relay, Selector),
-    "VerticallyConcatenatedMultiSourcesExamplesIterable": (Relay, Relay),
+    "FormattedExamplesIterable": (Collector, HandOn),
+    "InterleavedShardsExamplesIterable": (HandOn, HandOn),
+    "MappedExamplesIterable": (HandOn, BatchedMap),
+    "RandomlyCyclingMultiSourcesExamplesIterable": (HandOn, HandOn),
+    "RebatchedArrowExamplesIterable": (HandOn, Rebatch),
+    "RepeatExamplesIterable": (HandOn, HandOn),
+    "SelectColumnsIterable": (HandOn, HandOn),
+    "SkipExamplesIterable": (Filter, Filter),
+    "StepExamplesIterable": (HandOn, Selector),
+    "TakeExamplesIterable": (HandOn, Selector),
+    "VerticallyConcatenatedMultiSourcesExamplesIterable": (HandOn, HandOn),
 }
+
+
+def is_known(node: Any) -> bool:
+    return bool(hf_shards.reader_of(node) or hf_labels.label(node)) or type(node).__name__ in _FOLLOWERS
 
 
 def is_followed(node: Any) -> bool:
@@ -283,7 +266,9 @@ def follower_for(owner: str, method: str, node: Any) -> Follower:
 def _discard_remainder(follower: Follower) -> None:
     size = follower.node.batch_size
     if follower.trail and follower.node.drop_last_batch and size:
-        stage = Stage(f"map(batch_size={size}, drop_last_batch=True)", "map-tail", size)
+        # A node that rebatches for a map is internal, and lies just under it.
+        depth = hf_labels.depth(follower.node) + isinstance(follower, Rebatch)
+        stage = Stage(f"map(batch_size={size}, drop_last_batch=True)", "map-tail", size, depth)
         follower.trail.discard(stage, follower.pending)
 
 
@@ -300,7 +285,3 @@ def _length(batch: Any, default: int) -> int:
         return len(next(iter(batch.values())) if isinstance(batch, Mapping) else batch)
     except (StopIteration, TypeError):
         return default
-
-
-def _name(function: Any) -> str:
-    return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))

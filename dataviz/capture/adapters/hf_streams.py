@@ -5,8 +5,9 @@ from copy import copy
 from itertools import islice
 from typing import Any
 
-from dataviz.capture.adapters import hf_lineage, hf_shards, hf_stages
+from dataviz.capture.adapters import hf_labels, hf_lineage, hf_shards, hf_stages
 from dataviz.capture.adapters.base import Adapter, Shard
+from dataviz.capture.adapters.trail import Trail, unpack
 from dataviz.capture.journal import Journal, Origins
 from dataviz.trace.writer import PassId
 
@@ -14,18 +15,24 @@ _NAMED_AT_ONCE = 64
 
 
 class StreamAdapter(Adapter):
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, field: str | None) -> None:
+        self._field = field
         nodes = list(hf_shards.nodes(dataset._ex_iterable))
         names = {type(node).__name__ for node in nodes}
         # A batched map may reorder or merge its rows unseen.
         regroups = any(getattr(node, "batched", False) for node in nodes)
         followed = all(map(hf_stages.is_followed, nodes))
         stored = followed and all(map(hf_shards.holds_stored_rows, hf_shards.leaves(dataset)))
+        self.unknown = next(
+            (f"its {type(node).__name__} is new" for node in nodes if not hf_stages.is_known(node)), None
+        )
         self.positions_suffice = stored and not regroups
         self._settings = {
             "origins": "inferred" if regroups else "exact",
             "positions": "global" if stored else None,
-            "every_row_due": followed and not names & {"SkipExamplesIterable", "TakeExamplesIterable"},
+            "every_row_due": followed and "TakeExamplesIterable" not in names,
+            **({"resumed": True} if _resumes(dataset) else {}),
+            "stages": hf_labels.stages(dataset),
             "shuffle": "BufferShuffledExamplesIterable" in names,
             "replacement": "RepeatExamplesIterable" in names,
         }
@@ -34,7 +41,8 @@ class StreamAdapter(Adapter):
         catalog = []
         for leaf in hf_shards.leaves(dataset):
             order = {token: n for n, token in enumerate(vars(leaf).get(hf_shards.ORDER, ()))}
-            catalog.append(sorted(hf_shards.shards_of(leaf), key=lambda shard: order.get(shard["token"], 0)))
+            shards = hf_shards.with_footer_sizes(leaf, hf_shards.shards_of(leaf))
+            catalog.append(sorted(shards, key=lambda shard: order.get(shard["token"], 0)))
         return catalog
 
     def refine(self, settings: dict[str, Any]) -> dict[str, Any]:
@@ -42,7 +50,7 @@ class StreamAdapter(Adapter):
 
     def start(self, dataset: Any, journal: Journal, pass_id: PassId | None) -> None:
         hf_lineage.install()  # a spawned worker starts with no hooks
-        self._trail = hf_stages.Trail(journal, pass_id)
+        self._trail = Trail(journal, pass_id, self._field)
         self._unmarked = hf_shards.leaves(dataset)
 
     def begin_fetch(self) -> Any:
@@ -56,7 +64,7 @@ class StreamAdapter(Adapter):
         hf_lineage.listen(token)
 
     def origins(self, index: Any, batched: bool) -> Origins:
-        return hf_stages.unpack(self._collector.pending)
+        return unpack(self._collector.pending)
 
     def undropped(self, dataset: Any, journal: Journal) -> Iterator[tuple[list[Any], Origins]]:
         if not any(getattr(node, "drop_last_batch", False) for node in hf_shards.nodes(dataset._ex_iterable)):
@@ -74,6 +82,11 @@ class StreamAdapter(Adapter):
             if not examples or len(examples) != len(self._collector.pending):
                 return
             yield examples, self.origins(None, True)
+
+
+def _resumes(dataset: Any) -> bool:
+    state = getattr(dataset, "_starting_state_dict", None)
+    return bool(state and state.get("epoch", dataset.epoch) == dataset.epoch)
 
 
 def _keeping_remainders(node: Any) -> Any:

@@ -1,59 +1,105 @@
-"""Map-style datasets: one shard, whose rows are the sampler's indices."""
+"""Map-style datasets. A row is the sampler's index, resolved through any Subset and ConcatDataset."""
 
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch.utils import data
 
 from dataviz.capture.adapters.base import Adapter, Shard
-from dataviz.capture.content import digest
+from dataviz.capture.content import digest, fingerprint
 from dataviz.capture.journal import NO_ORIGINS, Journal, Origins
 from dataviz.trace.writer import PassId
+
+Ints = NDArray[np.int64]
 
 
 class IndexedAdapter(Adapter):
     positions_suffice = True
 
     def __init__(self, dataset: Any) -> None:
-        self._rows = len(dataset) if hasattr(dataset, "__len__") else None
+        parts = _parts(dataset)
         # Ranks may each hold a part of the data, and then equal indices are not equal examples.
-        fingerprint = _fingerprint(dataset)
-        self._fingerprinted = fingerprint is not None
-        self._token = f"{digest((fingerprint, self._rows)):x}"
+        prints = [fingerprint(part) for part in parts]
+        sizes = [len(part) if hasattr(part, "__len__") else None for part in parts]
+        self._shards = [
+            Shard(token=f"{digest(pair):x}", name=None, rows=pair[1]) for pair in zip(prints, sizes, strict=True)
+        ]
+        self._settings: dict[str, Any] = {"origins": "index", "positions": "local" if None in prints else "global"}
 
     def catalog(self, dataset: Any) -> list[list[Shard]]:
-        return [[Shard(token=self._token, name=None, rows=self._rows)]]
+        shards = [shard.copy() for shard in self._shards]
+        if any(type(node) is data.Subset for node in _nodes(dataset)):
+            sources, rows = _Resolver(dataset).resolve(np.arange(len(dataset)))
+            for source, shard in enumerate(shards):
+                shard["due"] = np.unique(rows[sources == source]).tolist()
+        if len(shards) > 1 or "due" in shards[0]:
+            due = sum(len(shard["due"]) if "due" in shard else shard["rows"] or 0 for shard in shards)
+            self._settings |= {"replacement": True} if due < len(dataset) else {}  # some rows are listed twice
+        return [[shard] for shard in shards]
 
     def refine(self, settings: dict[str, Any]) -> dict[str, Any]:
-        return {**settings, "origins": "index", "positions": "global" if self._fingerprinted else "local"}
+        return {**settings, **self._settings}
 
     def start(self, dataset: Any, journal: Journal, pass_id: PassId) -> None:
-        self._shard = journal.shard(0, self._token)
+        self._numbers = [journal.shard(source, shard["token"]) for source, shard in enumerate(self._shards)]
+        self._resolver = _Resolver(dataset) if _children(dataset) else None
 
     def origins(self, index: Any, batched: bool) -> Origins:
-        if hasattr(index, "tolist"):
-            index = index.tolist()
-        try:
-            # A list, with no batching by the loader, is a batch that the dataset reads at once.
-            indices = index if batched or isinstance(index, list) else [index]
-            return self._shard, list(map(operator.index, indices))
-        except TypeError:  # keys of some other kind; from here on, content tells examples apart
-            self.positions_suffice = False
-            return NO_ORIGINS
+        if not (type(index) is list and index and type(index[0]) is int):
+            try:
+                index = _as_rows(index, batched)
+            except TypeError:  # keys of some other kind; from here on, content tells examples apart
+                self.positions_suffice = False
+                return NO_ORIGINS
+        if self._resolver is None:
+            return self._numbers[0], index
+        sources, rows = self._resolver.resolve(np.array(index, np.int64))
+        return [self._numbers[source] for source in sources.tolist()], rows.tolist()
 
 
-def _fingerprint(dataset: Any) -> Any:
-    """Something that differs between datasets, if it can be had without running the user's code."""
+def _as_rows(index: Any, batched: bool) -> list[int]:
+    if hasattr(index, "tolist"):
+        index = index.tolist()
+    # A list, with no batching by the loader, is a batch that the dataset reads at once.
+    return list(map(operator.index, index if batched or isinstance(index, list) else [index]))
+
+
+def _children(dataset: Any) -> list[Any]:
+    """Subclasses are left alone: they may index in their own way."""
     if type(dataset) is data.Subset:
-        base = _fingerprint(dataset.dataset)
-        return digest((base, np.asarray(dataset.indices)))
-    if type(dataset) is data.ConcatDataset:
-        parts = [_fingerprint(part) for part in dataset.datasets]
-        return None if None in parts else parts
-    if type(dataset) in (list, tuple, range, np.ndarray, data.TensorDataset) and len(dataset):
-        try:
-            return digest([dataset[0], dataset[len(dataset) // 2], dataset[-1]])
-        except TypeError:
-            return None
-    return getattr(dataset, "__dict__", {}).get("_fingerprint")  # Hugging Face's own
+        return [dataset.dataset]
+    return list(dataset.datasets) if type(dataset) is data.ConcatDataset else []
+
+
+def _nodes(dataset: Any) -> Iterator[Any]:
+    yield dataset
+    for child in _children(dataset):
+        yield from _nodes(child)
+
+
+def _parts(dataset: Any) -> list[Any]:
+    return list({id(node): node for node in _nodes(dataset) if not _children(node)}.values())
+
+
+class _Resolver:
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+        self._sources = {id(part): source for source, part in enumerate(_parts(dataset))}
+        self._picks = {id(n): np.asarray(n.indices, np.int64) for n in _nodes(dataset) if type(n) is data.Subset}
+
+    def resolve(self, indices: Ints, node: Any = None) -> tuple[Ints, Ints]:
+        """Each index's source, and its row there."""
+        node = self._dataset if node is None else node
+        if id(node) in self._picks:
+            return self.resolve(self._picks[id(node)][indices] % len(node.dataset), node.dataset)
+        if id(node) in self._sources:
+            return np.full_like(indices, self._sources[id(node)]), indices
+        sources, rows = np.empty_like(indices), np.empty_like(indices)
+        children = np.searchsorted(node.cumulative_sizes, indices, side="right")
+        for child in np.unique(children).tolist():
+            own, start = children == child, node.cumulative_sizes[child - 1] if child else 0
+            sources[own], rows[own] = self.resolve(indices[own] - start, node.datasets[child])
+        return sources, rows

@@ -16,9 +16,10 @@ from typing import Any
 
 import cloudpickle
 
-from dataviz.capture.keys import Key, check_key
+from dataviz.capture import running
 from dataviz.capture.launch.client import run_job
 from dataviz.capture.launch.job import Failure, Job
+from dataviz.capture.options import Options
 from dataviz.errors import DatavizError
 from dataviz.trace import folder
 
@@ -31,7 +32,7 @@ class DryRun:
     world_size: int
     num_workers: int
     epochs: int
-    key: Key | None
+    options: Options
     on_epoch: Callable[[Any, int], Any] | None
     max_steps: int | None
     timeout: float
@@ -49,7 +50,6 @@ class DryRun:
             )
         if not (isinstance(self.timeout, Real) and self.timeout > 0):
             raise DatavizError(f"timeout={self.timeout!r} must be a number of seconds; math.inf waits for ever.")
-        check_key(self.key)
         if not callable(self.factory):
             raise DatavizError(
                 f"Got a {type(self.factory).__name__} where a function is needed, so that each rank can build "
@@ -86,7 +86,7 @@ class DryRun:
 
     def _job(self, trace: Path, scratch: Path) -> Job:
         try:
-            code = _pickled((self.factory, int(self.num_workers), dict(self.parameters), self.key, self.on_epoch))
+            code = _pickled((self.factory, int(self.num_workers), dict(self.parameters), self.options, self.on_epoch))
         except Exception as error:
             raise DatavizError(
                 f"{self.name}, key or on_epoch uses something that cannot be sent to another process "
@@ -114,7 +114,7 @@ class DryRun:
                 },
             },
             cwd=os.getcwd(),
-            environment=dict(os.environ),
+            environment={name: value for name, value in os.environ.items() if name != running.VARIABLE},
             import_path=list(sys.path),
             module_files={name: file for name, file in files.items() if isinstance(file, str)},
             sources=_notebook_sources(),

@@ -14,7 +14,9 @@ from collections.abc import Iterable, Iterator
 from importlib.machinery import ModuleSpec
 from itertools import islice
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -78,22 +80,24 @@ class Rank:
         np.random.seed()
         torch.seed()
         torch.set_num_threads(1)  # as torchrun does
+        ForkingPickler.reducer_override = _by_value_if_from_main  # type: ignore[method-assign]
 
     def _run_pipeline(self) -> None:
         job = self._job
-        factory, num_workers, parameters, key, on_epoch = cloudpickle.loads(job.code)
+        factory, num_workers, parameters, options, on_epoch = cloudpickle.loads(job.code)
         # They meet in a file, so no port is taken and no rendezvous server listens.
         meeting = f"file://{job.scratch / 'group'}"
         torch.distributed.init_process_group("gloo", init_method=meeting, rank=self._rank, world_size=job.world_size)
         if datasets := sys.modules.get("datasets"):
             datasets.config.SLEEP_TIME_ON_THREADS_SHUTDOWN = 0  # 5 s after each pass over Parquet
-        recorder = Recorder(job.trace, key, dry_run=job.description)
+        recorder = Recorder(job.trace, options, dry_run=job.description)
         recorder.start()
         journal = recorder.journal()
 
         self._enter("building")
         with recorder.paused():
             loader = factory(self._rank, job.world_size, num_workers, **parameters)
+        recorder.names.forget_claims()
         _require_loader(loader)
 
         self._enter("iterating")
@@ -129,8 +133,18 @@ class _CallersModules:
         return importlib.util.spec_from_file_location(name, self._files[name]) if name in self._files else None
 
 
+def _by_value_if_from_main(pickler: Any, value: Any) -> Any:
+    """The caller's notebook or script is not this process's __main__, so a spawned worker could not import it."""
+    if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
+        return cloudpickle.loads, (cloudpickle.dumps(value),)
+    return NotImplemented
+
+
 def _require_loader(loader: Any) -> None:
-    if isinstance(loader, torch.utils.data.Dataset) or hasattr(loader, "column_names"):
+    stages = getattr(loader, "pipeline", None)  # a WebLoader is a dataset too, around its DataLoader
+    if isinstance(stages, list) and stages and isinstance(stages[0], torch.utils.data.DataLoader):
+        return
+    if isinstance(loader, torch.utils.data.Dataset) or "column_names" in dir(type(loader)):
         remedy = "That is a dataset: return DataLoader(dataset, batch_size=..., num_workers=num_workers)."
     elif isinstance(loader, Iterator):
         remedy = "That is an iterator, good for one epoch: return the DataLoader itself."

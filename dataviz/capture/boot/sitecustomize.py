@@ -1,0 +1,61 @@
+"""Python imports this at start-up when `dataviz run` has put its folder on PYTHONPATH.
+
+It must cost nothing in the many processes of a job that load no data, and must work even where dataviz is not
+installed. So it only waits for torch's DataLoader to be defined, and then for one to be built.
+"""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from typing import Any
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_MODULE = "torch.utils.data.dataloader"
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name == _MODULE else None
+        if spec:
+            execute = spec.loader.exec_module
+
+            def execute_and_arm(module: Any) -> None:
+                execute(module)
+                _arm(module.DataLoader)
+
+            spec.loader.exec_module = execute_and_arm
+        return spec
+
+
+def _arm(loader_class: Any) -> None:
+    original = loader_class.__setattr__
+    armed = True
+
+    def set_attribute(loader: Any, name: str, value: Any) -> None:
+        nonlocal armed
+        if not armed:
+            original(loader, name, value)
+            return
+        armed = False
+        try:
+            from dataviz.capture.running import record_this_process
+
+            record_this_process()
+        except Exception as error:
+            print(f"dataviz: nothing will be recorded ({error}). Install it for {sys.executable}.", file=sys.stderr)
+        setattr(loader, name, value)  # again, now through the recorder's hooks
+
+    loader_class.__setattr__ = set_attribute
+
+
+def _run_the_one_that_this_hides() -> None:
+    others = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+if __name__ == "sitecustomize":
+    sys.meta_path.insert(0, _Finder())
+    _run_the_one_that_this_hides()

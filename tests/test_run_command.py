@@ -1,0 +1,124 @@
+"""`dataviz run`, `dataviz report` and `%%dataviz`, on code that knows nothing of dataviz."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from pipelines import codes
+
+import dataviz as dv
+
+TRAIN = """
+import os, sys, time, torch
+from torch.utils.data import DataLoader, DistributedSampler
+
+def main():
+    ranks, rank = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("RANK", 0))
+    rows = [{"id": f"row{n}"} for n in range(9)]
+    train_loader = DataLoader(rows, 2, sampler=DistributedSampler(rows, ranks, rank, shuffle=False), num_workers=1)
+    val_loader = DataLoader(rows[:4], 2, sampler=DistributedSampler(rows[:4], ranks, rank))
+    for batch in train_loader:
+        if "wait" in sys.argv:
+            print("waiting", flush=True)
+            time.sleep(600)
+    list(val_loader)
+    print("done", *sys.argv[1:])
+    sys.exit(7 if "--fail" in sys.argv else 0)
+
+if __name__ == "__main__":
+    main()
+"""
+DATAVIZ = [sys.executable, "-m", "dataviz"]
+RUN = [*DATAVIZ, "run", "-o", "trace", "--key", "id"]
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text(TRAIN)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+def run(*command, **environment):
+    return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **environment}, timeout=200)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def test_output_and_exit_code_pass_through_and_a_restart_adds_an_attempt(tmp_path):
+    (tmp_path / "hooks").mkdir()
+    (tmp_path / "hooks" / "sitecustomize.py").write_text("import sys; 'train.py' in sys.orig_argv[1] and print('mine')")
+    done = run(*RUN, "--", sys.executable, "train.py", "--fail", PYTHONPATH=str(tmp_path / "hooks"))
+    assert (done.returncode, done.stdout) == (7, "mine\ndone --fail\n")
+    assert "dataviz: No fault is seen in 2 loaders: all 9 examples arrive exactly once" in done.stderr
+    assert run(*RUN, "--no-verdict", "--", sys.executable, "train.py").stderr == ""
+    assert dv.load("trace", attempt=0).loaders == dv.load("trace", attempt=1).loaders == ["train_loader", "val_loader"]
+    assert run(*DATAVIZ, "report", "trace", "-o", "job.json").returncode == 0
+    assert "attempt 1 of the 2" in (tmp_path / "job.json").read_text()
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
+def test_launchers(launcher):
+    port = str(free_port())
+    command = {
+        "torchrun": ["torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port", port],
+        "accelerate": [
+            *("accelerate.commands.launch", "--multi_gpu", "--num_processes=2"),  # which only starts the ranks
+            *("--main_process_ip=127.0.0.1", "--main_process_port", port),
+        ],
+    }[launcher]
+    done = run(*RUN, "--", sys.executable, "-m", *command, "train.py")
+    assert (done.returncode, done.stdout.count("done")) == (0, 2), done.stderr
+    assert "1 of 9 examples arrives more than once" in done.stderr
+    assert dv.load("trace").duplicated(loader="train_loader") == {"row0": 2}
+
+
+def test_the_folders_of_two_machines_load_as_one_run():
+    for rank in "01":
+        command = [*DATAVIZ, "run", "-o", f"machine{rank}", "--no-verdict", "--", sys.executable, "train.py"]
+        assert run(*command, RANK=rank, WORLD_SIZE="2").returncode == 0
+        shutil.copytree(f"machine{rank}", "together", dirs_exist_ok=True)
+    assert codes(dv.load("together")) == [("padded", "warning")]
+
+
+def test_a_signal_reaches_the_job_and_ends_the_command_alike():
+    command = [*RUN, "--", sys.executable, "train.py", "wait"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
+        assert job.stdout.readline() == "waiting\n"
+        job.terminate()
+        assert "The epoch is incomplete: 2 examples arrived" in job.communicate(timeout=60)[1]
+    assert job.returncode == -signal.SIGTERM
+
+
+def test_a_command_that_loads_no_data_or_does_not_exist_is_named():
+    idle, absent = run(*RUN, "--", sys.executable, "-c", "pass"), run(*RUN, "--", "no-such-program")
+    assert (idle.returncode, "nothing was recorded" in idle.stderr) == (0, True)
+    assert (absent.returncode, "no-such-program cannot be run" in absent.stderr) == (2, True)
+
+
+def test_the_magic_and_classes_defined_in_a_notebook(monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}")
+    cells = [
+        "import collections, dataviz as dv\nfrom torch.utils.data import DataLoader\n"
+        "Row = collections.namedtuple('Row', 'id')\nrows = [Row(n) for n in range(5)]",
+        "%%dataviz --key id --into result --expected range(5)\nbatches = list(DataLoader(rows, 2, drop_last=True))",
+        "result.missing(), len(batches)",
+        "class Rows(list): pass\n"
+        "dv.audit(lambda *_: DataLoader(Rows(rows), 2, num_workers=1, multiprocessing_context='spawn'), key='id').ok",
+        "try: dv.audit(lambda *_: 1 / 0)\nexcept dv.DatavizError as error: print(error)",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+    _, magic, after, spawned, failed = (cell.outputs for cell in NotebookClient(notebook).execute().cells)
+    assert magic[-1].data["text/plain"].startswith("4 examples arrive exactly once, and a last remainder of 1")
+    assert (after[0].data["text/plain"], spawned[0].data["text/plain"]) == ("([4], 2)", "True")
+    assert "lambda *_: 1 / 0" in failed[0].text
