@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install lab test lint
+OLD_DATASETS := .venv/datasets-4.4.1
+
+.PHONY: install lab test test-old-datasets lint
 
 install: .venv/installed
 
@@ -15,6 +17,15 @@ lab: install
 
 test: install
 	$(BIN)/pytest $(ARGS)
+
+# A release in which interleaving forgets the split by rank, laid over the usual environment.
+test-old-datasets: install $(OLD_DATASETS)
+	PYTHONPATH=$(abspath $(OLD_DATASETS)) $(BIN)/python -c 'import datasets; assert datasets.__version__ == "4.4.1"'
+	PYTHONPATH=$(abspath $(OLD_DATASETS)) $(BIN)/pytest tests/test_hf_streams.py tests/test_worker_tails.py tests/test_lineage.py
+
+$(OLD_DATASETS):
+	$(BIN)/python -m pip install --no-deps --target $@ datasets==4.4.1 huggingface_hub==0.36.0 \
+		fsspec==2025.10.0 dill==0.4.0 multiprocess==0.70.18 httpx==0.28.1 httpcore==1.0.9
 
 lint: install
 	$(BIN)/ruff check .

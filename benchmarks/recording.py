@@ -11,12 +11,12 @@ from torch.utils.data import DataLoader
 
 import dataviz as dv
 
-ROUNDS = 7
+ROUNDS = 21
 
 
 class DoesNothing:
     def __len__(self):
-        return 200_000
+        return 100_000
 
     def __getitem__(self, index):
         return {"id": 3 * index}
@@ -24,7 +24,7 @@ class DoesNothing:
 
 class TakesAMillisecond:
     def __len__(self):
-        return 640
+        return 960
 
     def __getitem__(self, index):
         until = time.perf_counter() + 0.001

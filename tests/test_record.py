@@ -221,6 +221,11 @@ def test_ids_keep_their_type(tmp_path, rows, key, twice):
     assert result.export(tmp_path / "report.json").exists()
 
 
+def test_a_sampler_of_names_leaves_examples_to_be_told_apart_by_content(tmp_path):
+    loader = DataLoader({"x": 5, "y": 6}, 2, sampler=["x", "y", "x"])
+    assert recorded(tmp_path, loader, key=None).duplicated() == {5: 2}
+
+
 def test_a_dataset_that_yields_whole_batches_is_recorded_by_example(tmp_path):
     batches = [{"id": torch.tensor([1, 2])}, {"id": torch.tensor([3])}]
     rows = recorded(tmp_path, DataLoader(Stream(batches), None)).deliveries().to_pylist()

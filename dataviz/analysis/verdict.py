@@ -96,12 +96,9 @@ def _about_a_loader(coverage: Coverage) -> Iterator[str]:
         yield "The ranks hold datasets that differ, so their lengths do not say what is due."
     if any(epoch.hides_losses for epoch in coverage.epochs.values()):
         yield "There are fewer ids than rows, so some ids may be lost unseen. Pass expected=."
-    if (
-        (dry_run := loader.run.dry_run)
-        and dry_run["num_workers"] != loader.settings.num_workers
-        and loader.passes[0].catalog
-    ):
-        yield f"The factory was given num_workers={dry_run['num_workers']}, but its loader has {loader.settings.num_workers}."
+    asked, workers = (loader.run.dry_run or {}).get("num_workers"), loader.settings.num_workers
+    if asked not in (None, workers) and loader.passes[0].catalog:
+        yield f"The factory was given num_workers={asked}, but its loader has {workers}."
     if coverage.ids_inferred:
         yield "The ids of rows that were never read are inferred from the order of all the others."
     if loader.settings.origins == "inferred":

@@ -17,15 +17,14 @@ from dataviz.capture.content import content_id
 from dataviz.capture.journal import Journal, Origins, Stage, describe_failure, warn
 from dataviz.capture.keys import explain_bad_key, ids_of_examples, ids_of_item
 from dataviz.capture.options import Options
+from dataviz.capture.pickling import send_main_by_value
 from dataviz.errors import DatavizError
 from dataviz.trace import folder
 from dataviz.trace.format import UNKNOWN, Kind
 from dataviz.trace.ids import as_ids
-from dataviz.trace.writer import PassId, examples_frame
+from dataviz.trace.writer import PassId, examples_frame, indexed_fetch_frame
 
 Collate = Callable[[Any], Any]
-
-_FETCHED = int(Kind.FETCHED)
 
 
 @dataclass
@@ -56,6 +55,8 @@ class Ticket:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, options=cloudpickle.loads(state["options"]))
         self.on_arrival()
+        if self.strict:
+            send_main_by_value()
 
     def start_round(self, dataset: Any, batched: bool) -> Collate:
         """Return the collate_fn for one pass over `dataset`."""
@@ -83,19 +84,23 @@ class FetchTap:
         self._adapter.start(dataset, journal, pass_id)
         self._ids: Sequence[Any] | None = None
         self._labels: list[tuple[str | None, str | None]] | None = None
+        self._index: Any = None
         self._count = 0
         self._labelled = ticket.options.shard is not None or ticket.options.source is not None
+        self._only_shard = self._adapter.only_shard if batched and not self._labelled else None
+        self._reads_examples = ticket.options.key is not None or self._labelled
         self._listens = type(self._adapter).begin_fetch is not Adapter.begin_fetch
         self._in_worker = get_worker_info() is not None
 
     def __call__(self, data: Any) -> Any:
-        self._identify(data)
+        if self._reads_examples or self._only_shard is None or not _is_rows(self._index):
+            self._identify(data)
         return self._ticket.collate(data)
 
     def fetch(self, original: Callable[[Any, Any], Any], fetcher: Any, index: Any) -> Any:
         ticket = self._ticket
         ticket.latest_fetch += 1  # failed fetches count too: the main process sees each as an error
-        started = time_ns()
+        self._index, started = index, time_ns()
         outer = self._adapter.begin_fetch() if self._listens else None
         try:
             if fetcher.drop_last and hasattr(fetcher, "dataset_iter"):
@@ -106,10 +111,13 @@ class FetchTap:
             if self._listens:
                 self._adapter.end_fetch(outer)
         try:
-            shards, rows = self._origins(index)
-            frame = examples_frame(
-                _FETCHED, self._pass_id, ticket.latest_fetch, self._count, shards, rows, self._ids, started, time_ns()
-            )
+            pass_id, number, ids, ended = self._pass_id, ticket.latest_fetch, self._ids, time_ns()
+            frame = None
+            if self._only_shard is not None:
+                frame = indexed_fetch_frame(pass_id, number, self._only_shard, index, ids, started, ended)
+            if frame is None:
+                shards, rows = self._origins(index)
+                frame = examples_frame(Kind.FETCHED, pass_id, number, self._count, shards, rows, ids, started, ended)
             if self._in_worker:
                 self._journal.write(frame)
             else:
@@ -158,7 +166,7 @@ class FetchTap:
             self._label(data, listed)
         if key is not None and (ids := self._read("key", data, listed)) is not None:
             self._ids, self._count = ids, len(ids)
-        elif not self._adapter.positions_suffice:
+        elif not self._adapter.identifies(self._index, self._batched):
             try:
                 self._ids = list(map(content_id, data if listed else [data]))
             except Exception as error:
@@ -182,6 +190,10 @@ class FetchTap:
             if self._ticket.strict:
                 raise DatavizError(message) from error
             return None
+
+
+def _is_rows(index: Any) -> bool:
+    return type(index) is list and bool(index) and type(index[0]) is int
 
 
 class _Witness:

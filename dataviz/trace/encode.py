@@ -1,8 +1,7 @@
 """Columns to bytes. This runs for every batch of a training job, so it keeps to C-speed builtins."""
 
 import struct
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any
 
 from dataviz.trace.format import Codec
@@ -30,7 +29,7 @@ def encode_ints(values: Sequence[int] | int | None) -> Encoded:
         if last - first == count - 1 and values == list(range(first, last + 1)):
             return _CONSECUTIVE, _pack_int64(first)
     try:
-        return _INT32, _int32_packer(count)(*values)
+        return _INT32, struct.pack(f"<{count}i", *values)
     except struct.error:
         return Codec.INT64, struct.pack(f"<{count}q", *values)
 
@@ -49,11 +48,6 @@ def encode_ids(ids: Sequence[Any] | None, rows: Sequence[int] | None = None) -> 
     if set(map(type, ids)) == {bytes}:
         return Codec.BYTES, _join(ids)
     return Codec.TAGGED, _join([tag(value).encode() for value in ids])
-
-
-@lru_cache(maxsize=256)
-def _int32_packer(count: int) -> Callable[..., bytes]:
-    return struct.Struct(f"<{count}i").pack
 
 
 def _join(values: Sequence[bytes]) -> bytes:

@@ -2,20 +2,32 @@
 
 import json
 import os
+import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from zlib import crc32
 
 from dataviz.trace.encode import encode_ids, encode_ints
-from dataviz.trace.format import DELIVERY_HEADER, EXAMPLES_HEADER, FILE_HEADER, FRAME_PREFIX, MAGIC, VERSION, Kind
+from dataviz.trace.format import (
+    DELIVERY_HEADER,
+    EXAMPLES_HEADER,
+    FILE_HEADER,
+    FRAME_PREFIX,
+    MAGIC,
+    VERSION,
+    Codec,
+    Kind,
+)
 
 PassId = tuple[int, int]  # a loader's iterator, and which of its rounds
 
 # Looked up once: these run for every batch of a training job.
 _pack_prefix, _pack_examples, _pack_delivery = FRAME_PREFIX.pack, EXAMPLES_HEADER.pack, DELIVERY_HEADER.pack
-_DELIVERED = int(Kind.DELIVERED)
+_FETCHED, _DELIVERED = int(Kind.FETCHED), int(Kind.DELIVERED)
+_ABSENT, _INT32, _CONSTANT, _SAME_AS_ROW = map(int, (Codec.ABSENT, Codec.INT32, Codec.CONSTANT, Codec.SAME_AS_ROW))
 
 
 class LogWriter:
@@ -68,6 +80,29 @@ def examples_frame(
         kind, shard_codec, row_codec, id_codec, pass_id[0], pass_id[1], number, count, started, ended - started
     )
     return _frame(header + shard_bytes + row_bytes + id_bytes)
+
+
+def indexed_fetch_frame(
+    pass_id: PassId, number: int, shard: int, rows: Any, ids: Sequence[Any] | None, started: int, ended: int
+) -> bytes | None:
+    """The commonest frame, in one pack: rows of one shard, and no ids or small integers. None for any other."""
+    if type(rows) is not list:
+        return None
+    id_codec, own_ids = (_ABSENT, ()) if ids is None else (_SAME_AS_ROW, ()) if ids == rows else (_INT32, ids)
+    count = len(rows)
+    try:
+        body = _indexed_packer(count, id_codec == _INT32)(
+            _FETCHED, _CONSTANT, _INT32, id_codec, pass_id[0], pass_id[1], number, count, started, ended - started,
+            shard, *rows, *own_ids,
+        )  # fmt: skip
+    except (struct.error, TypeError):
+        return None
+    return _pack_prefix(len(body), crc32(body)) + body
+
+
+@lru_cache(maxsize=256)
+def _indexed_packer(count: int, with_ids: bool) -> Callable[..., bytes]:
+    return struct.Struct(f"{EXAMPLES_HEADER.format}q{count * (1 + with_ids)}i").pack
 
 
 def delivery_frame(pass_id: PassId, worker: int, fetch: int, step: int, started: int, ended: int) -> bytes:

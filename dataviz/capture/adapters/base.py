@@ -42,6 +42,8 @@ class Adapter:
 
     # Whether a shard and a row will identify every example, so that no content needs hashing.
     positions_suffice = False
+    # Set by `start` where the sampler's indices are simply rows of this shard.
+    only_shard: int | None = None
     # What the adapter met in the dataset's library and does not know.
     unknown: str | None = None
 
@@ -63,6 +65,10 @@ class Adapter:
 
     def end_fetch(self, token: Any) -> None:
         pass
+
+    def identifies(self, index: Any, batched: bool) -> bool:
+        """Whether the origins of this fetch will do as ids."""
+        return self.positions_suffice
 
     def origins(self, index: Any, batched: bool) -> Origins:
         """Where the examples of the fetch that just ended came from."""

@@ -46,14 +46,16 @@ class IndexedAdapter(Adapter):
     def start(self, dataset: Any, journal: Journal, pass_id: PassId) -> None:
         self._numbers = [journal.shard(source, shard["token"]) for source, shard in enumerate(self._shards)]
         self._resolver = _Resolver(dataset) if _children(dataset) else None
+        self.only_shard = None if self._resolver else self._numbers[0]
+
+    def identifies(self, index: Any, batched: bool) -> bool:
+        return self.origins(index, batched) != NO_ORIGINS  # a sampler may give keys that are no numbers
 
     def origins(self, index: Any, batched: bool) -> Origins:
-        if not (type(index) is list and index and type(index[0]) is int):
-            try:
-                index = _as_rows(index, batched)
-            except TypeError:  # keys of some other kind; from here on, content tells examples apart
-                self.positions_suffice = False
-                return NO_ORIGINS
+        try:
+            index = _as_rows(index, batched)
+        except TypeError:
+            return NO_ORIGINS
         if self._resolver is None:
             return self._numbers[0], index
         sources, rows = self._resolver.resolve(np.array(index, np.int64))

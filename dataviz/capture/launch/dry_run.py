@@ -1,9 +1,7 @@
 """Run a loader factory on real ranks, and leave a trace."""
 
 import inspect
-import io
 import linecache
-import marshal
 import os
 import sys
 import threading
@@ -11,15 +9,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from numbers import Integral, Real
 from pathlib import Path
-from types import CodeType
 from typing import Any
-
-import cloudpickle
 
 from dataviz.capture import running
 from dataviz.capture.launch.client import run_job
 from dataviz.capture.launch.job import Failure, Job
 from dataviz.capture.options import Options
+from dataviz.capture.pickling import pickled
 from dataviz.errors import DatavizError
 from dataviz.trace import folder
 
@@ -86,7 +82,7 @@ class DryRun:
 
     def _job(self, trace: Path, scratch: Path) -> Job:
         try:
-            code = _pickled((self.factory, int(self.num_workers), dict(self.parameters), self.options, self.on_epoch))
+            code = pickled((self.factory, int(self.num_workers), dict(self.parameters), self.options, self.on_epoch))
         except Exception as error:
             raise DatavizError(
                 f"{self.name}, key or on_epoch uses something that cannot be sent to another process "
@@ -145,21 +141,6 @@ class DryRun:
                 "Mend the line below. Each rank is a new process that has already joined a gloo group."
             )
         return f"{message}\n\n{failure.traceback}".rstrip()
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle blanks the file names in code, and tracebacks need them."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, CodeType):
-            return marshal.loads, (marshal.dumps(value),)  # both ends run the same interpreter
-        return super().reducer_override(value)
-
-
-def _pickled(value: Any) -> bytes:
-    with io.BytesIO() as buffer:
-        _Pickler(buffer).dump(value)
-        return buffer.getvalue()
 
 
 def _notebook_sources() -> dict[str, Any]:

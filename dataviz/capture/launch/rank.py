@@ -14,9 +14,7 @@ from collections.abc import Iterable, Iterator
 from importlib.machinery import ModuleSpec
 from itertools import islice
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -24,6 +22,7 @@ import numpy as np
 import torch
 
 from dataviz.capture.launch.job import Failure, Job, Phase
+from dataviz.capture.pickling import send_main_by_value
 from dataviz.capture.recorder import Recorder
 from dataviz.errors import DatavizError
 
@@ -80,7 +79,7 @@ class Rank:
         np.random.seed()
         torch.seed()
         torch.set_num_threads(1)  # as torchrun does
-        ForkingPickler.reducer_override = _by_value_if_from_main  # type: ignore[method-assign]
+        send_main_by_value()
 
     def _run_pipeline(self) -> None:
         job = self._job
@@ -131,13 +130,6 @@ class _CallersModules:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         return importlib.util.spec_from_file_location(name, self._files[name]) if name in self._files else None
-
-
-def _by_value_if_from_main(pickler: Any, value: Any) -> Any:
-    """The caller's notebook or script is not this process's __main__, so a spawned worker could not import it."""
-    if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
-        return cloudpickle.loads, (cloudpickle.dumps(value),)
-    return NotImplemented
 
 
 def _require_loader(loader: Any) -> None:

@@ -82,6 +82,8 @@ class Supervisor:
     def _hang(self) -> Failure:
         ranks = sorted(self._running.values(), key=lambda rank: self._progress[rank])
         stacks = [stack for rank in ranks[:4] for stack in self._stacks(rank)]
+        if errors := _tail(self._job.file(ranks[0], "stderr")):  # a batch that cannot be pickled shows only here
+            stacks.append(f"Rank {ranks[0]} wrote:\n{errors}")
         summary = f"no progress for {self._job.timeout:g} s"
         return Failure(ranks[0], self._phases[ranks[0]], "hung", summary, "\n".join(stacks))
 
