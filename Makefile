@@ -19,9 +19,11 @@ test: install
 	$(BIN)/pytest $(ARGS)
 
 # A release in which interleaving forgets the split by rank, laid over the usual environment.
+test-old-datasets: export PYTHONPATH := $(abspath $(OLD_DATASETS))
+test-old-datasets: export PYTEST_DISABLE_PLUGIN_AUTOLOAD := 1# the newer huggingface_hub registers one
 test-old-datasets: install $(OLD_DATASETS)
-	PYTHONPATH=$(abspath $(OLD_DATASETS)) $(BIN)/python -c 'import datasets; assert datasets.__version__ == "4.4.1"'
-	PYTHONPATH=$(abspath $(OLD_DATASETS)) $(BIN)/pytest tests/test_hf_streams.py tests/test_worker_tails.py tests/test_lineage.py
+	$(BIN)/python -c 'import datasets; assert datasets.__version__ == "4.4.1"'
+	$(BIN)/pytest -p timeout tests/test_hf_streams.py tests/test_worker_tails.py tests/test_lineage.py
 
 $(OLD_DATASETS):
 	$(BIN)/python -m pip install --no-deps --target $@ datasets==4.4.1 huggingface_hub==0.36.0 \

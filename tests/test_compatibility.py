@@ -20,3 +20,13 @@ def test_a_job_in_format_1_with_every_codec():
     assert result.deliveries(loader="mixed")["id"].to_pylist() == list(map(repr, ids))
     assert result.duplicated(loader="mixed") == {4: 3}
     assert result.missing(loader="counted") == [6]
+
+
+def test_relays_labels_filters_and_subsets_in_format_1():
+    result = dv.load(TRACE_V1.with_name("trace-v1-lineage"))
+    relayed = result.deliveries(loader="web")
+    assert (relayed["id"].to_pylist(), relayed["step"].to_pylist()) == (["1", "2", "4"], [0, 0, 0])
+    assert result.missing(loader="web") == ["5"]
+    assert result.why("3", loader="web").endswith("filtered out by select(<lambda>).")
+    assert result.deliveries(loader="picked")["shard"].to_pylist() == ["odd", "even"]
+    assert result.missing(loader="picked") == []

@@ -86,10 +86,10 @@ def _name_in_code() -> str | None:
     for code, position in calls:
         if not code.co_filename.startswith(_LIBRARIES):
             following = (step for step in dis.get_instructions(code) if step.offset > position)
-            first, second = [*islice(following, 2), None, None][:2]
-            if first and first.opname == "RETURN_VALUE":
+            first = next(following)
+            if first.opname == "RETURN_VALUE":
                 continue
-            store = second if second and second.opname == "STORE_ATTR" else first
+            store = _store_after(first, following)
             if store and store.opname.startswith("STORE_") and store.argval:
                 variable = str(store.argval if isinstance(store.argval, str) else store.argval[0])
             break
@@ -99,3 +99,10 @@ def _name_in_code() -> str | None:
     return next(
         (name for name in names if re.fullmatch(r"(train|val|eval|test|predict)_(data)?loader", name)), variable
     )
+
+
+def _store_after(first: dis.Instruction, rest: Iterator[dis.Instruction]) -> dis.Instruction | None:
+    if first.opname in ("LOAD_ATTR", "LOAD_METHOD"):  # loader = WebLoader(...).unbatched().shuffle(...)
+        return next((step for step in rest if step.opname.startswith(("STORE_", "POP_", "RETURN_", "GET_"))), None)
+    second = next(rest, None)
+    return second if second and second.opname == "STORE_ATTR" else first

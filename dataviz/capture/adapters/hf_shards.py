@@ -60,7 +60,7 @@ def with_footer_sizes(leaf: Any, shards: list[Shard]) -> list[Shard]:
     whole_files = not any(leaf.kwargs.get("row_groups_list", ()))
     unfiltered = type(builder).__name__ == "Parquet" and builder.config.filters is None
     if unfiltered and whole_files and len(files) <= _FOOTERS:
-        for shard, file in zip(shards, files, strict=True):
+        for shard, file in zip(shards, map(_unwrapped, files), strict=True):
             with suppress(OSError, ValueError, TypeError):  # remote, or not one file
                 shard["rows"] = _rows_in(str(file), os.stat(file).st_mtime_ns)
     return shards
@@ -73,7 +73,7 @@ def _rows_in(file: str, modified: int) -> int:
 
 def describe_shard(arguments: dict[str, Any]) -> Shard:
     """`arguments` are those with which a leaf reads one shard: each list among them holds one item."""
-    items = [values[0] for values in arguments.values() if isinstance(values, list) and values]
+    items = [_unwrapped(values[0]) for values in arguments.values() if isinstance(values, list) and values]
     shared = [value for value in arguments.values() if isinstance(value, str | int)]
     table = next((item for item in items if hasattr(item, "_fingerprint")), None)
     paths = [str(item) for item in items if isinstance(item, str | PurePath) and _PATH.fullmatch(str(item))]
@@ -82,6 +82,16 @@ def describe_shard(arguments: dict[str, Any]) -> Shard:
         name=public_path(paths[0]) if paths else None,
         rows=None if table is None else len(table),
     )
+
+
+def _unwrapped(item: Any) -> Any:
+    """A path may come as a lazy listing of the files under it."""
+    return item.args[0] if type(item).__name__ == "FilesIterable" else item
+
+
+def shards_are_told_apart(leaf: Any) -> bool:
+    lists = [values for values in leaf.kwargs.values() if isinstance(values, list) and values]
+    return leaf.num_shards == 1 or any(values[0] is not None and _essence(_unwrapped(values[0])) for values in lists)
 
 
 def _essence(item: Any) -> Any:

@@ -22,6 +22,7 @@ class StreamAdapter(Adapter):
         # A batched map may reorder or merge its rows unseen.
         regroups = any(getattr(node, "batched", False) for node in nodes)
         followed = all(map(hf_stages.is_followed, nodes))
+        followed = followed and all(map(hf_shards.shards_are_told_apart, hf_shards.leaves(dataset)))
         stored = followed and all(map(hf_shards.holds_stored_rows, hf_shards.leaves(dataset)))
         self.unknown = next(
             (f"its {type(node).__name__} is new" for node in nodes if not hf_stages.is_known(node)), None
