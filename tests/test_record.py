@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 import random
 import signal
@@ -275,6 +276,25 @@ def test_recording_again_adds_an_attempt(tmp_path):
     recorded(tmp_path, DataLoader(Augmented(3)))
     assert recorded(tmp_path, DataLoader(Augmented(5))).deliveries().num_rows == 5
     assert dv.load(tmp_path, attempt=0).deliveries().num_rows == 3
+
+
+def test_a_process_that_iterates_nothing_starts_no_attempt(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    for rank, rows in [(0, [1]), (0, None), (1, [2]), (2, None)]:
+        monkeypatch.setenv("RANK", str(rank))
+        with dv.record(tmp_path, key=int):
+            if rows:
+                list(DataLoader(rows))
+    result = dv.load(tmp_path, expected=[1, 2])
+    assert (result.verdict, len(result.caveats)) == ("All 2 examples arrive exactly once.", 1)  # the datasets differ
+
+
+def test_a_rank_that_is_forked_inside_the_block_closes_its_own_log(tmp_path):
+    with dv.record(tmp_path, key="id"):
+        rank = multiprocessing.get_context("fork").Process(target=lambda: list(DataLoader(Augmented())))
+        rank.start()
+        rank.join()
+    assert (dv.load(tmp_path).missing(), dv.load(tmp_path).caveats) == ([], [])
 
 
 def test_leaving_removes_every_hook_and_holds_no_loader(tmp_path):

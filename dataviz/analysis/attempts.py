@@ -14,24 +14,34 @@ _PEEK_BYTES = 1 << 16
 def find_attempts(trace: Path) -> list[Attempt]:
     """Oldest first. Among logs of one world size, a rank that starts again begins a new attempt."""
     folder.verify(trace)
-    peeked = [(path, _first_facts(path)) for path in folder.rank_folders(trace)]
-    begun = sorted(((path, facts) for path, facts in peeked if facts), key=lambda pair: pair[1][0]["time"])
-    attempts: list[dict[int, tuple[Path, list[Fact]]]] = []
-    latest: dict[int, dict[int, tuple[Path, list[Fact]]]] = {}
-    for path, facts in begun:
-        rank, world_size = facts[0]["rank"], facts[0]["world_size"]
-        if world_size not in latest or rank in latest[world_size]:
-            latest[world_size] = {}
-            attempts.append(latest[world_size])
-        latest[world_size][rank] = (path, facts)
-    # A process that only launched the ranks has a log too, with nothing in it.
-    active = [a for a in attempts if any(_did_something(facts) for _, facts in a.values())]
-    if not active:
+    peeked = [(path, facts) for path in folder.rank_folders(trace) if (facts := _first_facts(path))]
+    peeked.sort(key=lambda pair: pair[1][0]["time"])
+    attempts: list[Attempt] = []
+    for path, (first, *_) in (pair for pair in peeked if _did_something(pair[1])):
+        alike = _of_world_size(attempts, first)
+        if alike and not _holds(alike[-1], first):
+            alike[-1].append((path, first))
+        else:
+            attempts.append([(path, first)])
+    # A launcher or a helper process has a log too, with nothing in it. Such a log only shows that a rank was there.
+    for path, (first, *_) in (pair for pair in peeked if not _did_something(pair[1])):
+        nearest = min(_of_world_size(attempts, first), key=lambda a: abs(a[0][1]["time"] - first["time"]), default=None)
+        if nearest and not _holds(nearest, first):
+            nearest.append((path, first))
+    if not attempts:
         raise DatavizError(
             f"Nothing was recorded in {trace}: no DataLoader was iterated. Put the loop itself inside "
             "`with dv.record(...)`, in the process of each rank."
         )
-    return [[(path, facts[0]) for path, facts in attempt.values()] for attempt in active]
+    return attempts
+
+
+def _of_world_size(attempts: list[Attempt], log: Fact) -> list[Attempt]:
+    return [attempt for attempt in attempts if attempt[0][1]["world_size"] == log["world_size"]]
+
+
+def _holds(attempt: Attempt, log: Fact) -> bool:
+    return any(other["rank"] == log["rank"] for _, other in attempt)
 
 
 def _first_facts(rank_folder: Path) -> list[Fact]:

@@ -1,5 +1,6 @@
 """The recording of one rank."""
 
+import multiprocessing.util
 import os
 import platform
 import sys
@@ -198,6 +199,8 @@ class Recorder:
 
     def _open_journal(self, pid: int, rank: int, world_size: int) -> Journal:
         journal = Journal(folder.new_rank_folder(self._path, rank) / folder.MAIN_LOG)
+        if multiprocessing.parent_process():  # a forked rank leaves neither its parent's block nor through atexit
+            multiprocessing.util.Finalize(None, self.close, exitpriority=0)
         versions = {"python": platform.python_version(), "dataviz": __version__}
         versions |= {n: str(v) for n in _LIBRARIES if (v := getattr(sys.modules.get(n), "__version__", None))}
         journal.fact(

@@ -2,7 +2,6 @@
 
 import atexit
 import json
-import multiprocessing.util
 import os
 import signal
 import subprocess
@@ -60,7 +59,6 @@ def record_this_process() -> None:
         recorder = Recorder(Path(request["trace"]), Options(**request["options"]))
         if recorder.start():
             atexit.register(recorder.close)
-            multiprocessing.util.Finalize(None, recorder.close, exitpriority=0)  # forked ranks skip atexit
 
 
 def _in_the_foreground() -> bool:
