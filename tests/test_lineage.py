@@ -40,7 +40,7 @@ def test_hugging_face_stages_are_told_as_the_user_wrote_them():
     )
     assert result.why("001").endswith("filtered out by skip(2).")
     assert result.why(result.missing()[0]).endswith("drop_last=True) as part of a last batch of 2.")
-    assert result.why(7) == "7: not seen in epoch 0. It may be among the 6 rows discarded before they had ids."
+    assert result.why(7) == "7: not seen in epoch 0, whose ids look like '002'."
 
 
 def test_where_packing_breaks_the_chain_it_says_so():
@@ -50,7 +50,7 @@ def test_where_packing_breaks_the_chain_it_says_so():
     result = dv.audit(lambda *_: DataLoader(named_rows(8).map(pack, batched=True, batch_size=2)), key="id")
     assert stages(result) == [("read", 8, 8, 0), ("map(pack)", 8, 4, 0), ("DataLoader", 4, 4, 0)]
     assert "made by map(pack) from other rows of shard 1 on rank 0, where the chain breaks" in result.why("004+005")
-    assert "map(pack) merges rows into new ones" in result.why("004")
+    assert "map(pack) makes new rows" in result.why("004")
 
 
 def test_prefetched_repeated_and_unreached_examples_are_told_apart():
@@ -161,3 +161,37 @@ def test_a_web_loader_is_recorded_as_its_last_stage_delivers(tars, tmp_path, wor
 def test_a_web_loader_can_be_audited(tars):
     result = dv.audit(lambda *_: wds.WebLoader(wds.WebDataset(tars, shardshuffle=False), batch_size=4))
     assert result.verdict == "All 20 examples arrive exactly once."
+
+
+def test_rows_that_a_stage_makes_are_told_apart_by_content():
+    def make_loader(rank, world_size, num_workers):
+        pipe = IterableWrapper(range(3)).map(lambda n: rows_with(range(10 * n, 10 * n + 4))).unbatch()
+        return DataLoader(pipe, 4, num_workers=num_workers)
+
+    assert codes(dv.audit(make_loader, num_workers=2)) == [("not-split-across-workers", "error")]
+    assert [counts for _, *counts in stages(dv.audit(make_loader))] == [[3, 3, 0], [3, 3, 0], [3, 12, 0], [12, 12, 0]]
+
+
+def test_a_map_that_shortens_a_batch_gives_no_all_clear():
+    def make_loader(*_):
+        pipe = IterableWrapper(rows_with(range(1, 9))).batch(4).map(lambda batch: list(filter(not_a_fifth, batch)))
+        return DataLoader(pipe, None)
+
+    assert "some have no id: pass key=" in dv.audit(make_loader).verdict
+    assert dv.audit(make_loader, key="id", expected=range(1, 9)).missing() == [5]
+
+
+def test_a_web_loader_that_shortens_its_batches_blames_no_example(tars, tmp_path):
+    loader = wds.WebLoader(wds.WebDataset(tars, shardshuffle=False).to_tuple("__key__").batched(5), batch_size=None)
+    loader = loader.map(lambda batch: ([key for key in batch[0] if key != "001"],)).unbatched().batched(4)
+    with pytest.warns(dv.RecordingWarning, match="dv.watch"), dv.record(tmp_path, key=0):
+        list(loader)
+    assert dv.load(tmp_path).missing() in (None, [])
+    with dv.record(tmp_path, key=0):
+        list(dv.watch(loader))
+    assert dv.load(tmp_path, expected=[f"{n:03}" for n in range(20)]).missing() == ["001"]
+
+
+def test_counts_up_to_a_stage_that_is_not_understood_are_unknown(tars):
+    result = dv.audit(lambda *_: DataLoader(wds.WebDataset(tars, shardshuffle=False).slice(0, None, 2), 5))
+    assert stages(result) == [("read", None, None, None), ("islice", None, None, None), ("DataLoader", 10, 10, 0)]

@@ -146,7 +146,17 @@ def test_any_iterable_can_be_wrapped_by_hand(tmp_path):
     batches = dv.watch(every_other(DataLoader(rows_with(range(8)), 2)), name="custom")
     result = recorded(tmp_path, batches, expected=range(8))
     assert (result.loaders, result.missing()) == (["custom"], [2, 3, 6, 7])
-    assert list(dv.watch([1, 2])) == [1, 2]
+
+
+def test_watching_changes_nothing():
+    loader, batches = DataLoader([1]), dv.watch(n for n in range(4))
+    assert dv.watch(loader) is loader
+    assert (bool(batches), next(batches), list(islice(batches, 1)), list(batches)) == (True, 0, [1], [2, 3])
+
+
+def test_a_subset_of_a_dataset_keyed_by_id_keeps_the_keys(tmp_path):
+    result = recorded(tmp_path, DataLoader(Subset({101: "a", 104: "b"}, [101, 104])), key=None)
+    assert (result.deliveries()["id"].to_pylist(), result.findings) == ([101, 104], [])
 
 
 def test_an_id_that_is_no_id_warns_once_and_the_job_goes_on(tmp_path):

@@ -83,6 +83,33 @@ def test_launchers(launcher):
     assert dv.load("trace").duplicated(loader="train_loader") == {"row0": 2}
 
 
+def test_a_lightning_job_keeps_the_names_of_the_loaders_that_it_rebuilds(tmp_path):
+    (tmp_path / "fit.py").write_text(
+        """
+import lightning, torch
+from torch.utils.data import DataLoader
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(()))
+    def train_dataloader(self): return DataLoader([{"id": n} for n in range(8)], 2, shuffle=True)
+    def val_dataloader(self): return DataLoader([{"id": n} for n in range(8, 12)], 2)
+    def training_step(self, batch): return self.weight**2
+    def validation_step(self, batch): pass
+    def configure_optimizers(self): return torch.optim.SGD(self.parameters(), 0.1)
+
+options = dict(max_epochs=2, reload_dataloaders_every_n_epochs=1, logger=False, enable_checkpointing=False)
+lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", **options).fit(Model())
+"""
+    )
+    done = run(*RUN, "--", sys.executable, "fit.py", MASTER_ADDR="127.0.0.1")
+    assert done.returncode == 0, done.stderr
+    result = dv.load("trace")
+    assert sorted(result.loaders) == ["train_dataloader", "val_dataloader"]
+    assert result.verdict.endswith("all 8 examples arrive exactly once (train_dataloader, each of 2 epochs).")
+
+
 def test_the_folders_of_two_machines_load_as_one_run():
     for rank in "01":
         command = [*DATAVIZ, "run", "-o", f"machine{rank}", "--no-verdict", "--", sys.executable, "train.py"]

@@ -73,6 +73,15 @@ def test_accelerate_is_recorded_as_each_rank_receives_it(tmp_path, rows, dispatc
     assert not any("The loop of rank" in caveat for caveat in result.caveats)
 
 
+def test_batches_that_a_dispatcher_drops_are_counted():
+    def make_loader(*_):
+        return Accelerator(cpu=True).prepare(DataLoader(Stream(rows_with(range(22))), 4, drop_last=True))
+
+    result = dv.audit(make_loader, 2, key="id")
+    assert sorted(n for finding in result.findings for n in finding.evidence["ids"]) == list(range(16, 22))
+    assert result.ok
+
+
 class Model(lightning.LightningModule):
     def __init__(self, rows):
         super().__init__()

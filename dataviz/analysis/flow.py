@@ -44,7 +44,8 @@ def flow(epoch: Epoch) -> Any:
     ended = Counter[tuple[int | None, int, bool]]()
     for shard, depth, merged, rows in ends:
         ended[None if shard is None else loader.shards[shard].key[0], depth, merged] += rows
-    made_at = min((depth for _, depth, merged in ended if merged), default=inf)
+    opaque = [stage["depth"] for stage in epoch.settings.stages if stage.get("opaque")]
+    made_at = min([*opaque, *(depth for _, depth, merged in ended if merged)], default=inf)
     names = {shard.key[0]: shard.source for shard in epoch.scope.shards}
     own = sorted(epoch.settings.stages, key=lambda stage: (stage["depth"], stage["sources"]))
     table = []
@@ -54,13 +55,10 @@ def flow(epoch: Epoch) -> Any:
         made = [(depth, merged, rows) for (s, depth, merged), rows in ended.items() if s is None]
         before = stored + made if at > made_at or at == _LOADER else stored
         after = stored + made if at >= made_at or at == _LOADER else stored
-        table.append(
-            {
-                "stage": stage["label"],
-                "sources": [names[source] for source in stage["sources"] if source in names],
-                "rows_in": sum(rows for depth, _, rows in before if depth >= at),
-                "rows_out": sum(rows for depth, _, rows in after if depth > at),
-                "discarded": sum(rows for depth, merged, rows in before if depth == at and not merged),
-            }
-        )
+        row = {"stage": stage["label"], "sources": [names[source] for source in stage["sources"] if source in names]}
+        if at > max(opaque, default=-1):  # up to there, rows may have ended unseen
+            row["rows_in"] = sum(rows for depth, _, rows in before if depth >= at)
+            row["rows_out"] = sum(rows for depth, _, rows in after if depth > at)
+            row["discarded"] = sum(rows for depth, merged, rows in before if depth == at and not merged)
+        table.append(row)
     return pa.Table.from_pylist(table, _SCHEMA)

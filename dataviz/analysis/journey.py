@@ -11,6 +11,8 @@ from dataviz.trace.format import Kind
 from dataviz.trace.ids import Id, tag
 
 _COPIES_TOLD = 8
+_ALIASES = f"""SELECT (home << {ROW_BITS}) + row AS place, id FROM raw.rows_text r JOIN frames USING (frame)
+               JOIN origins ON run_shard = r.shard WHERE kind = {Kind.ALIASED:d} AND epoch = $epoch"""
 
 
 def journey(epoch: Epoch, example: Id) -> str:
@@ -40,11 +42,7 @@ def _events(epoch: Epoch, where: str, **inputs: Any) -> list[dict[str, Any]]:
 
 def _place_by_alias(epoch: Epoch, example: Id) -> int | None:
     """A filtered row never gets its final id, but the key's field may have held this one."""
-    place: int | None = epoch.value(
-        f"""SELECT min((home << {ROW_BITS}) + row) FROM raw.rows_text r JOIN frames USING (frame)
-            JOIN origins ON run_shard = r.shard WHERE kind = {Kind.ALIASED:d} AND epoch = $epoch AND id = $id""",
-        id=tag(example),
-    )
+    place: int | None = epoch.value(f"SELECT min(place) FROM ({_ALIASES}) WHERE id = $id", id=tag(example))
     return place
 
 
@@ -103,8 +101,12 @@ def _never_read(epoch: Epoch, place: int | None, state: str | None) -> str:
         return f"not seen in epoch {epoch.number}, which is incomplete and may not have reached it"
     unseen = f"due, but never seen in epoch {epoch.number}" if state else f"not seen in epoch {epoch.number}"
     if breaker := _chain_breaker(epoch):
-        return f"{unseen}. {breaker.label} merges rows into new ones, and the chain breaks there"
-    if unnamed := epoch.value("SELECT count(DISTINCT place) FROM losses WHERE epoch = $epoch AND id IS NULL"):
+        return f"{unseen}. {breaker.label} makes new rows, and the chain breaks there"
+    unnamed = epoch.value(
+        f"""SELECT count(DISTINCT place) FROM losses ANTI JOIN ({_ALIASES}) aliases USING (place)
+            WHERE epoch = $epoch AND losses.id IS NULL"""
+    )
+    if unnamed:
         return f"{unseen}. It may be among the {wording.count(unnamed, 'row')} discarded before they had ids"
     sample = epoch.run("SELECT id, place FROM ledger WHERE epoch = $epoch AND id IS NOT NULL ORDER BY id LIMIT 1")
     return unseen if state or not sample else f"{unseen}, whose ids look like {epoch.loader.to_id(sample[0][0])!r}"

@@ -57,7 +57,7 @@ def enter_losses(loader: LoaderTrace, scopes: list[Scope]) -> bool:
     if loader.expected:
         _enter_expected(loader, scopes)
     else:
-        _enter_absent(loader)
+        _enter_absent(loader, scopes)
     return inferred
 
 
@@ -137,7 +137,7 @@ def _fill_names(loader: LoaderTrace, names: str) -> None:
     )
 
 
-def _enter_absent(loader: LoaderTrace) -> None:
+def _enter_absent(loader: LoaderTrace, scopes: list[Scope]) -> None:
     """With no `expected`, what is due is every row of the shards, less those that a filter removed."""
     loader.db.run(
         """
@@ -146,13 +146,22 @@ def _enter_absent(loader: LoaderTrace) -> None:
             SELECT epoch, id, place, shard, stage,
                    CASE WHEN slot IS NOT NULL THEN (stage, worker, shard, slot) END AS nth
             FROM losses
-            UNION ALL BY NAME FROM absent ANTI JOIN ledger USING (epoch, id))
+            UNION ALL BY NAME FROM absent ANTI JOIN ledger USING (epoch, id)
+            -- what a wrapper took from its DataLoader and never passed on
+            UNION ALL BY NAME SELECT epoch, id, place, shard
+            FROM (FROM own_examples WHERE handed IS NOT NULL AND list_contains($wrapped::INT[], epoch))
+            ANTI JOIN ledger USING (epoch, id))
         SELECT epoch, id, min(place) AS place, min(shard) AS shard, 0 AS times, min(stage) AS stage,
                CASE WHEN list_contains($filters::INT[], min(stage)) THEN 'filtered' ELSE 'dropped' END AS state,
                false AS intended
         FROM lost GROUP BY epoch, id, CASE WHEN id IS NULL THEN place END, nth
         """,
         filters=_stages(loader, "filter"),
+        wrapped=[
+            scope.epoch
+            for scope in scopes
+            if scope.complete and all(p.settings.relayed and not p.settings.resumed for p in scope.passes)
+        ],
     )
 
 

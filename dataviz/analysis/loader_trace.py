@@ -42,6 +42,8 @@ class LoaderTrace:
         own_types = [self._position_type()] if self.identity == "position" else self._stored_types
         self.id_type = common_type([*own_types, *([expected.id_type] if expected and len(expected.ids) else [])])
         self._create_examples()
+        lacking = "SELECT DISTINCT epoch FROM frames WHERE handed IS NOT NULL AND size > 0 AND id_codec = 0"
+        self.epochs_lacking_ids = set() if self.identity == "position" else {e for (e,) in self.db.run(lacking)}
         if expected:
             expected.create_table(self.db, self.id_type)
             self._require_comparable_ids()

@@ -49,7 +49,12 @@ def _scope(loader: LoaderTrace, epoch: int, passes: list[Pass], arrived: int) ->
     # A rank that ended its recording without ever using this loader has no part in it.
     users = {p.rank for p in loader.passes} | {rank for rank, log in run.ranks.items() if not log.closed}
     finished = all(p.finished and run.ranks[p.rank].sound for p in passes)
-    complete = finished and not run.absent_ranks and {p.rank for p in passes} == users
+    complete = (
+        finished
+        and epoch not in loader.epochs_lacking_ids
+        and not run.absent_ranks
+        and {p.rank for p in passes} == users
+    )
     return Scope(epoch, passes, shards, picked, complete, ranks_differ, rows, universe)
 
 

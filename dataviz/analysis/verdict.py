@@ -18,7 +18,7 @@ _IDENTITIES = {
 def verdict(judgement: Judgement) -> str:
     epoch = judgement.telling_epoch()
     sentence = judgement.findings[0].title if judgement.findings else _healthy(epoch)
-    if [finding.code for finding in judgement.findings] == ["tail-dropped"] and judgement.ok and epoch.losses_known:
+    if {finding.code for finding in judgement.findings} == {"tail-dropped"} and judgement.ok and epoch.losses_known:
         sentence = _only_a_remainder(epoch)
     where = [epoch.loader.name] if len(judgement.loaders) > 1 else []
     epochs = judgement.loaders[epoch.loader.name].epochs
@@ -40,6 +40,8 @@ def standing(judgement: Judgement) -> str:
 
 def _healthy(epoch: Epoch) -> str:
     arrived = count(epoch.delivered, "example")
+    if epoch.number in epoch.loader.epochs_lacking_ids:
+        return f"{arrived} arrived, but some have no id: pass key= to check for losses and repeats."
     if not epoch.complete:
         return f"The epoch is incomplete: {arrived} arrived and none twice, but losses cannot be judged."
     if epoch.scope.ranks_differ and epoch.loader.identity == "position":
@@ -99,6 +101,8 @@ def _about_a_loader(coverage: Coverage) -> Iterator[str]:
     asked, workers = (loader.run.dry_run or {}).get("num_workers"), loader.settings.num_workers
     if asked not in (None, workers) and loader.passes[0].catalog:
         yield f"The factory was given num_workers={asked}, but its loader has {workers}."
+    if loader.epochs_lacking_ids:
+        yield "Some examples could be told neither by position nor by content, so nothing is certain. Pass key=."
     if coverage.ids_inferred:
         yield "The ids of rows that were never read are inferred from the order of all the others."
     if loader.settings.origins == "inferred":

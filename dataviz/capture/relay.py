@@ -76,6 +76,10 @@ class Relay:
     def discard(self, stage: Stage, steps: Sequence[int], slots: Sequence[int]) -> None:
         self._log(Kind.RELAY_DISCARDED, lambda journal: journal.stage(stage), steps, slots)
 
+    def lose_track(self, why: str) -> None:
+        if self.tap and self.tap.announce():
+            self.tap.journal.problem("recording", f"Some examples cannot be followed to the loop. {why}")
+
     def finish(self) -> None:
         if self.tap and not self._finished and self.tap.announce():
             self._finished = True

@@ -7,6 +7,7 @@ import signal
 import subprocess
 from contextlib import suppress
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -50,15 +51,22 @@ def run_command(command: list[str], trace: Path, options: Options) -> int:
             signal.signal(number, handler)
 
 
-def record_this_process() -> None:
-    """Called in a process of the job, when it builds its first DataLoader."""
+def loader_is_built(loader: Any, dataset: Any) -> None:
+    """Called in each process of the job. The first call starts its recording."""
+    if recorder := _recorder_of_this_process():
+        recorder.building(loader, dataset)
+
+
+@cache
+def _recorder_of_this_process() -> Any:
     from dataviz.capture.recorder import Recorder  # needs torch, which the command itself does not
 
-    if VARIABLE in os.environ and Recorder.active is None:
-        request = json.loads(os.environ[VARIABLE])
-        recorder = Recorder(Path(request["trace"]), Options(**request["options"]))
-        if recorder.start():
-            atexit.register(recorder.close)
+    if VARIABLE not in os.environ:  # a dry run that the job started
+        return None
+    request = json.loads(os.environ[VARIABLE])
+    recorder = Recorder(Path(request["trace"]), Options(**request["options"]))
+    atexit.register(recorder.close)
+    return recorder if recorder.start() else None
 
 
 def _in_the_foreground() -> bool:

@@ -24,6 +24,7 @@ class StageEntry(TypedDict):
     label: str  # as the user wrote it
     depth: int  # how many stages lie between it and the read
     sources: list[int]
+    opaque: bool  # rows cannot be followed through it
 
 
 def public_path(path: str) -> str:

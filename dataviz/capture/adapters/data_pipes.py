@@ -55,7 +55,7 @@ class PipeAdapter(stages.ChainAdapter):
         followed = all(step.follower is not Follower for _, step in plan)
         self.positions_suffice = followed and None not in prints
         self._settings = {
-            "origins": "exact",
+            "origins": stages.precision([step for _, step in plan]),
             "positions": "global" if self.positions_suffice else None,
             "every_row_due": followed,
             "shuffle": any(step.label.startswith("shuffle") and pipe._enabled for pipe, step in plan),

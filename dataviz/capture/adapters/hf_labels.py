@@ -1,5 +1,6 @@
 """The nodes of a Hugging Face stream, as the calls that the user wrote. Its internal nodes have no label."""
 
+from collections.abc import Callable
 from typing import Any
 
 from dataviz.capture.adapters import hf_shards
@@ -23,7 +24,8 @@ def label(node: Any) -> str | None:
     if hasattr(node, "mask_function"):
         return f"filter({function_name(node.mask_function)})"
     if hasattr(node, "function"):
-        return f"map({function_name(node.function)})"
+        name = function_name(node.function)
+        return f"batch({node.batch_size})" if name in ("_batch_fn", "_batch_arrow_table") else f"map({name})"
     name = type(node).__name__
     return _LABELS[name].format(node) if name in _LABELS else None
 
@@ -33,21 +35,25 @@ def depth(node: Any) -> int:
     return max(map(depth, hf_shards.children(node)), default=0) + (label(node) is not None)
 
 
-def stages(dataset: Any) -> list[StageEntry]:
+def stages(dataset: Any, followed: Callable[[Any], bool]) -> list[StageEntry]:
     entries: list[StageEntry] = []
 
     def visit(node: Any) -> list[int]:
         if hf_shards.reader_of(node):
-            entries.append(StageEntry(label="read", depth=0, sources=[sum(not e["depth"] for e in entries)]))
+            entries.append(
+                StageEntry(label="read", depth=0, sources=[sum(not e["depth"] for e in entries)], opaque=False)
+            )
             return entries[-1]["sources"]
         sources = [source for child in hf_shards.children(node) for source in visit(child)]
         if name := label(node):
-            entries.append(StageEntry(label=name, depth=depth(node), sources=sources))
+            entries.append(StageEntry(label=name, depth=depth(node), sources=sources, opaque=not followed(node)))
         return sources
 
     sources = visit(dataset._ex_iterable)
     if getattr(dataset._distributed, "world_size", 1) > 1:
         entries.append(
-            StageEntry(label="split_dataset_by_node", depth=depth(dataset._ex_iterable) + 1, sources=sources)
+            StageEntry(
+                label="split_dataset_by_node", depth=depth(dataset._ex_iterable) + 1, sources=sources, opaque=False
+            )
         )
     return entries

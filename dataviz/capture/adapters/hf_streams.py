@@ -33,7 +33,7 @@ class StreamAdapter(Adapter):
             "positions": "global" if stored else None,
             "every_row_due": followed and "TakeExamplesIterable" not in names,
             **({"resumed": True} if _resumes(dataset) else {}),
-            "stages": hf_labels.stages(dataset),
+            "stages": hf_labels.stages(dataset, hf_stages.is_followed),
             "shuffle": "BufferShuffledExamplesIterable" in names,
             "replacement": "RepeatExamplesIterable" in names,
         }

@@ -96,7 +96,8 @@ class _Resolver:
         """Each index's source, and its row there."""
         node = self._dataset if node is None else node
         if id(node) in self._picks:
-            return self.resolve(self._picks[id(node)][indices] % len(node.dataset), node.dataset)
+            picks = self._picks[id(node)][indices]
+            return self.resolve(picks + len(node.dataset) * (picks < 0), node.dataset)
         if id(node) in self._sources:
             return np.full_like(indices, self._sources[id(node)]), indices
         sources, rows = np.empty_like(indices), np.empty_like(indices)

@@ -6,8 +6,10 @@ has one origin for each example in it, so a batch has several.
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any, Protocol
 
 from dataviz.capture.adapters.base import Adapter, StageEntry
@@ -19,6 +21,8 @@ _MOST_HELD = 64  # of the items that an unknown stage has taken: they may be lar
 
 
 class Sink(Protocol):
+    handles_batches: bool  # whether origins stand for a DataLoader's batches, not for stored rows
+
     def discard(self, stage: Stage, origins: Sequence[int], aliases: Sequence[Any] = ()) -> None: ...
 
     def alias(self, example: Any) -> Any: ...
@@ -36,7 +40,9 @@ class Step:
 
     @property
     def entry(self) -> StageEntry:
-        return StageEntry(label=self.label, depth=self.depth, sources=list(self.sources))
+        return StageEntry(
+            label=self.label, depth=self.depth, sources=list(self.sources), opaque=self.follower is Follower
+        )
 
 
 class Follower:
@@ -61,8 +67,16 @@ class Follower:
     def finish(self) -> None:
         pass
 
+    def _if_as_long(self, batch: Any, origins: Sequence[int]) -> Sequence[int]:
+        """A batch that keeps its length is taken to keep its order. One that does not is a new thing."""
+        length = _batch_length(batch)
+        if length in (None, len(origins)) or (isinstance(batch, list) and len(batch) == len(origins)):
+            return origins
+        self._end([(None, origins)], "merge")
+        return [merged(origins) if self.sink and not self.sink.handles_batches else UNKNOWN]
+
     def _end(self, items: Sequence[tuple[Any, Sequence[int]]], role: Any) -> None:
-        origins = [origin for _, own in items for origin in own if origin != UNKNOWN]
+        origins = [origin for _, own in items for origin in own]
         if origins and self.sink and self.step:
             aliases = [self.sink.alias(item) for item, _ in items] if role == "filter" else ()
             self.sink.discard(Stage(self.step.label, role, self.step.batch_size, self.step.depth), origins, aliases)
@@ -72,9 +86,14 @@ class OneByOne(Follower):
     """Yields for the item that it took last. Any that it took before that one, it has filtered out."""
 
     def give(self, item: Any) -> Sequence[int]:
-        origins = self.taken.pop()[1] if self.taken else [UNKNOWN]
+        taken, origins = self.taken.pop() if self.taken else (None, [UNKNOWN])
         self.finish()
-        return origins
+        if item is taken:
+            return origins
+        if len(origins) > 1:
+            return self._if_as_long(item, origins)
+        whole_batch = self.sink and self.sink.handles_batches and origins[0] & NO_ROW == NO_ROW
+        return [UNKNOWN] if whole_batch and _batch_length(item) != _batch_length(taken) else origins
 
     def finish(self) -> None:
         self._end(self.taken, "filter")
@@ -110,7 +129,9 @@ class Reorder(Follower):
 class Batch(Follower):
     def give(self, item: Any) -> Sequence[int]:
         size = min(len(self.taken), (self.step and self.step.batch_size) or len(self.taken))
-        return [origin for _ in range(size) for origin in self.taken.popleft()[1]]
+        parts = [self.taken.popleft()[1] for _ in range(size)]
+        origins = [origin for part in parts for origin in part]
+        return self._if_as_long(item, origins) if len(origins) == size else origins
 
     def finish(self) -> None:
         self._end(self.taken, "loader-tail")
@@ -119,7 +140,9 @@ class Batch(Follower):
 class Unbatch(Follower):
     def receive(self, item: Any, origins: Sequence[int]) -> None:
         self.origins, self.given = origins, 0
-        self._intact = len(origins) > 1 or _is_batch_of_one(item)
+        self._intact = len(origins) > 1 or _batch_length(item) == 1
+        if not (self._intact or (self.sink and self.sink.handles_batches)):  # one row becomes several
+            self._end([(None, origins)], "merge")
 
     def give(self, item: Any) -> Sequence[int]:
         self.given += 1
@@ -131,16 +154,19 @@ class UnbatchHandedOver(Unbatch):
     """After a DataLoader, a batch's one origin is its step, and its examples are told by their slots."""
 
     def give(self, item: Any) -> Sequence[int]:
-        if len(self.origins) == 1 and self.origins[0] & NO_ROW == NO_ROW:
+        if len(self.origins) == 1 and self.origins[0] != UNKNOWN and self.origins[0] & NO_ROW == NO_ROW:
             self.given += 1
             return [self.origins[0] - NO_ROW + self.given - 1]
         return super().give(item)
 
 
-def _is_batch_of_one(item: Any) -> bool:
-    if isinstance(item, dict | tuple) and item:
-        item = next(iter(item.values())) if isinstance(item, dict) else item[0]
-    return hasattr(item, "__len__") and len(item) == 1
+def _batch_length(batch: Any) -> int | None:
+    """Of a list of examples, or of the first column of a collated batch."""
+    with suppress(TypeError, StopIteration):  # not a container, a scalar tensor, or empty
+        first = next(iter(batch.values() if isinstance(batch, Mapping) else batch))
+        is_column = isinstance(batch, Mapping | tuple | list) and not isinstance(first, Mapping | str | bytes | Number)
+        return len(first) if is_column else None if isinstance(batch, Mapping) else len(batch)
+    return None
 
 
 class Collector(Follower):
@@ -191,5 +217,15 @@ class ChainAdapter(Adapter):
     def end_fetch(self, token: Any) -> None:
         listen(token)
 
+    def identifies(self, index: Any, batched: bool) -> bool:
+        return self.positions_suffice and all(o & NO_ROW != NO_ROW for _, own in self._collector.taken for o in own)
+
     def origins(self, index: Any, batched: bool) -> Origins:
         return unpack(self._collector.drain())
+
+
+def precision(steps: Sequence[Step]) -> str:
+    """A function of whole batches may reorder them unseen."""
+    batched = [step.depth for step in steps if step.follower is Batch]
+    reorders = batched and any(step.label.startswith("map") and step.depth > min(batched) for step in steps)
+    return "inferred" if reorders else "exact"

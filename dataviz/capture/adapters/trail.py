@@ -43,6 +43,7 @@ class Trail:
     journal: Journal
     pass_id: PassId | None
     field: str | None = None  # the key, if it is a field's name, which can be read without running user code
+    handles_batches: bool = False
 
     def shard(self, source: int, token: str) -> int:
         """The origin of the shard's first row."""

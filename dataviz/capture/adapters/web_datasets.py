@@ -72,7 +72,7 @@ class WebAdapter(stages.ChainAdapter):
         self.positions_suffice = followed
         resampled = "Resampled" in type(source).__name__
         self._settings = {
-            "origins": "exact",
+            "origins": stages.precision(list(self._steps.values())),
             "positions": "global" if self._steps else None,
             "every_row_due": followed and not resampled and dataset.repetitions == 1,
             "replacement": resampled or dataset.repetitions != 1,
@@ -130,18 +130,22 @@ class _HandedOver(Follower):
 
 
 class _RelaySink:
+    handles_batches = True
+
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
 
     def discard(self, stage: Stage, origins: Sequence[int], aliases: Sequence[Any] = ()) -> None:
-        self._relay.discard(Stage(stage.label, stage.role, stage.batch_size), *unpack(origins))
+        known = [origin for origin in origins if origin != UNKNOWN]
+        self._relay.discard(Stage(stage.label, stage.role, stage.batch_size), *unpack(known))
 
     def alias(self, example: Any) -> None:
         return None
 
 
 def _relayed(original: Method, pipeline: Any, steps: dict[int, Step]) -> Iterator[Any]:
-    relay, collector = Relay(steps=None), stages.Collector()
+    mapped = any(step.label.startswith("map") for step in steps.values())
+    relay, collector = Relay(steps=None, **({"origins": "inferred"} if mapped else {})), stages.Collector()
 
     def follower_for(index: int) -> Follower:
         kind = stages.UnbatchHandedOver if steps[index].follower is stages.Unbatch else steps[index].follower
@@ -157,7 +161,10 @@ def _relayed(original: Method, pipeline: Any, steps: dict[int, Step]) -> Iterato
             return
         finally:
             stages.listen(outer)
-        relay.deliver(*unpack(collector.drain()))
+        origins = collector.drain()
+        if UNKNOWN in origins:
+            relay.lose_track("A WebLoader's stage changes the size of its batches. Wrap the loader in dv.watch(...).")
+        relay.deliver(*unpack([origin for origin in origins if origin != UNKNOWN]))
         yield item
 
 

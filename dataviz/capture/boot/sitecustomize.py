@@ -30,21 +30,20 @@ class _Finder:
 
 def _arm(loader_class: Any) -> None:
     original = loader_class.__setattr__
-    armed = True
+    usable = True
 
+    # It stays in place: Lightning swaps this method while it builds loaders, and then puts this one back.
     def set_attribute(loader: Any, name: str, value: Any) -> None:
-        nonlocal armed
-        if not armed:
-            original(loader, name, value)
-            return
-        armed = False
-        try:
-            from dataviz.capture.running import record_this_process
+        nonlocal usable
+        original(loader, name, value)
+        if name == "dataset" and usable:
+            try:
+                from dataviz.capture.running import loader_is_built
 
-            record_this_process()
-        except Exception as error:
-            print(f"dataviz: nothing will be recorded ({error}). Install it for {sys.executable}.", file=sys.stderr)
-        setattr(loader, name, value)  # again, now through the recorder's hooks
+                loader_is_built(loader, value)
+            except Exception as error:
+                usable = False
+                print(f"dataviz: nothing is recorded ({error}). Install it for {sys.executable}.", file=sys.stderr)
 
     loader_class.__setattr__ = set_attribute
 
