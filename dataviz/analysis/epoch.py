@@ -19,7 +19,6 @@ class Claim:
     """The ledger entries that a finding accounts for."""
 
     examples: int
-    extra_copies: int
     ids: list[Id]  # the first few
     named: str  # the first few, for a sentence
 
@@ -95,11 +94,11 @@ class Epoch:
             **inputs,
         )
         mine = "FROM ledger WHERE epoch = $epoch AND cause = $cause"
-        [(examples, extra)] = self.run(f"SELECT count(*), sum(greatest(times - 1, 0)) {mine}", cause=cause)
+        examples = self.value(f"SELECT count(*) {mine}", cause=cause)
         first = self.run(f"SELECT id, place {mine} ORDER BY place, ordinal, id LIMIT {SAMPLE}", cause=cause)
         ids = [self.loader.to_id(value) for value, _ in first if value is not None]
         named = wording.some([self.loader.describe(*entry) for entry in first], examples)
-        return Claim(examples, extra or 0, ids, named)
+        return Claim(examples, ids, named)
 
     def share(self, examples: int) -> str:
         """ "8 of 48 examples", or "8 examples" where the total is unknown."""
