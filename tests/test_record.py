@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from accelerate.data_loader import prepare_data_loader
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pipelines import Augmented, ReadsBatches, Stream, codes, rows_with
@@ -32,6 +33,11 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 import dataviz as dv
 from dataviz.export.page import build_page
 
+
+def prepared(loader, **options):
+    return prepare_data_loader(loader, torch.device("cpu"), put_on_device=True, **options)
+
+
 LOADERS = {
     "map": lambda **o: DataLoader(Augmented(), 4, shuffle=True, **o),
     "getitems": lambda **o: DataLoader(ReadsBatches(), 4, shuffle=True, drop_last=True, **o),
@@ -39,6 +45,8 @@ LOADERS = {
     "stream": lambda **o: DataLoader(Stream(rows_with(range(11))), 2, drop_last=True, **o),
     "stateful": lambda **o: StatefulDataLoader(Augmented(), 4, shuffle=True, **o),
     "pipe": lambda **o: DataLoader(IterableWrapper(rows_with(range(11))).shuffle().sharding_filter().map(dict), 2, **o),
+    "sharded": lambda **o: prepared(DataLoader(Augmented(), 2, shuffle=True, **o), num_processes=2, process_index=1),
+    "dispatched": lambda **o: prepared(DataLoader(Augmented(), 2, shuffle=True, **o), dispatch_batches=True),
     "exact": lambda **o: dv.ExactLoader(Augmented(), 4, **o),
 }
 WORKERS = {"none": {}, "two": {"num_workers": 2}, "persistent": {"num_workers": 2, "persistent_workers": True}}

@@ -14,6 +14,7 @@ from dataviz.capture.launch.job import Failure, Job, Outcome, Phase
 from dataviz.capture.launch.rank import Rank
 
 _POLL_SECONDS = 0.2
+_STARTING_SECONDS = 60
 _OUTPUT_BYTES = 20_000
 
 
@@ -58,10 +59,14 @@ class Supervisor:
                 if failure := self._hear(reports, rank):
                     return failure
             if seen != (now := (list(self._progress), list(self._phases), len(self._running))):
-                seen, deadline = now, time.monotonic() + self._job.timeout
+                seen, deadline = now, time.monotonic() + self._patience()
             elif time.monotonic() > deadline:
                 return self._hang()
         return None
+
+    def _patience(self) -> float:
+        """A short timeout is meant for the loader, not for the imports before it."""
+        return max(self._job.timeout, _STARTING_SECONDS) if "starting" in self._phases else self._job.timeout
 
     def _hear(self, reports: Connection, rank: int) -> Failure | None:
         with suppress(EOFError):
@@ -84,7 +89,7 @@ class Supervisor:
         stacks = [stack for rank in ranks[:4] for stack in self._stacks(rank)]
         if errors := _tail(self._job.file(ranks[0], "stderr")):  # a batch that cannot be pickled shows only here
             stacks.append(f"Rank {ranks[0]} wrote:\n{errors}")
-        summary = f"no progress for {self._job.timeout:g} s"
+        summary = f"no progress for {self._patience():g} s"
         return Failure(ranks[0], self._phases[ranks[0]], "hung", summary, "\n".join(stacks))
 
     def _stacks(self, rank: int) -> list[str]:
