@@ -45,21 +45,16 @@ def _dispatched(original: Method, loader: Any) -> Iterator[Any]:
     resumed = {"resumed": True} if loader.skip_batches else {}
     relay = Relay(reads_from=0, sliced=True, steps=None, **ends, **resumed)
     batch_size = imported(_MODULE, "find_batch_size")
-    taken, before = range(0), 0
-    slicing: list[tuple[int, slice]] = []
+    size, own, before = 0, slice(0), 0
 
     def slice_batch(batch: Any, part: slice, **ranks: Any) -> Any:
-        slicing[:] = [(batch_size(batch), part)]
+        nonlocal size, own
+        size, own = batch_size(batch), part  # the last slice before a yield is the one that is yielded
         return loader.slice_fn(batch, part, **ranks)
-
-    def note_slice() -> None:
-        nonlocal taken, before
-        size, part = slicing[0]
-        taken, before = range(before, before + size)[part], before + size
 
     stand_in = StandIn(loader, "slice_fn", slice_batch, skip_batches=0)  # skipped here, to keep count of them
     for step, batch in enumerate(_pulled(relay, original(stand_in))):
-        note_slice()
+        taken, before = range(before, before + size)[own], before + size
         if step < loader.skip_batches:
             continue
         if relay.tap is None:  # a stateful loader's iterator is older than this pass

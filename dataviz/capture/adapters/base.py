@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
+from dataviz.capture.content import digest
 from dataviz.capture.journal import NO_ORIGINS, Journal, Origins
 from dataviz.trace.writer import PassId
 
@@ -18,6 +19,10 @@ class _Listed(TypedDict):
 
 class Shard(_Listed, total=False):
     due: list[int]  # the rows that the loader means to cover, if not all
+
+
+def in_memory_shard(fingerprint: Any, rows: int | None) -> Shard:
+    return Shard(token=f"{digest((fingerprint, rows)):x}", name=None, rows=rows)
 
 
 class StageEntry(TypedDict):

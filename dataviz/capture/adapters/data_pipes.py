@@ -7,10 +7,10 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 
 from dataviz.capture.adapters import object_stages as stages
-from dataviz.capture.adapters.base import Shard
+from dataviz.capture.adapters.base import Shard, in_memory_shard
 from dataviz.capture.adapters.object_stages import Follower, Step
 from dataviz.capture.adapters.trail import Trail, function_name
-from dataviz.capture.content import digest, fingerprint
+from dataviz.capture.content import fingerprint
 from dataviz.capture.journal import Journal
 from dataviz.capture.patches import PATCHES, Method
 from dataviz.trace.writer import PassId
@@ -49,9 +49,7 @@ class PipeAdapter(stages.ChainAdapter):
         contents = [vars(pipe).get("iterable") for pipe, step in plan if step.follower is _Read]
         prints = [fingerprint(rows) for rows in contents]
         sizes = [len(rows) if isinstance(rows, Sized) else None for rows in contents]
-        self._shards = [
-            Shard(token=f"{digest(pair):x}", name=None, rows=pair[1]) for pair in zip(prints, sizes, strict=True)
-        ]
+        self._shards = list(map(in_memory_shard, prints, sizes))
         followed = all(step.follower is not Follower for _, step in plan)
         self.positions_suffice = followed and None not in prints
         self._settings = {

@@ -76,7 +76,7 @@ class Collector(Follower):
         return payload
 
     def trace(self, key: Any, payload: Any, count: int) -> tuple[Sequence[int], Any]:
-        return [self.pending.popleft() for _ in range(min(count, len(self.pending)))], payload
+        return _take(self.pending, count), payload
 
 
 class HandOn(Follower):
@@ -152,7 +152,7 @@ class Filter(_OrderedSelector):
 class Rebatch(_OrderedSelector):
     def trace(self, key: Any, payload: Any, count: int) -> tuple[Sequence[int], Any]:
         if not self._in_column:  # it is making tables out of single examples
-            return [self.pending.popleft() for _ in range(min(count, len(self.pending)))], payload
+            return _take(self.pending, count), payload
         origins, payload = super().trace(key, payload, count)
         self.overtaken_by(origins)  # rows skipped on resuming
         return origins, payload
@@ -175,7 +175,7 @@ class BatchedMap(Collector):
         return StandIn(self.node, "function", self._apply)
 
     def trace(self, key: Any, payload: Any, count: int) -> tuple[Sequence[int], Any]:
-        return [self._made.popleft() for _ in range(min(count, len(self._made)))], payload
+        return _take(self._made, count), payload
 
     def finish(self) -> None:
         _discard_remainder(self)
@@ -270,6 +270,10 @@ def _discard_remainder(follower: Follower) -> None:
         depth = hf_labels.depth(follower.node) + isinstance(follower, Rebatch)
         stage = Stage(f"map(batch_size={size}, drop_last_batch=True)", "map-tail", size, depth)
         follower.trail.discard(stage, follower.pending)
+
+
+def _take(queue: deque[int], count: int) -> list[int]:
+    return [queue.popleft() for _ in range(min(count, len(queue)))]
 
 
 def _origins_in(key: Any, count: int) -> Sequence[int]:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils import data
 
-from dataviz.capture.adapters.base import Adapter, Shard
-from dataviz.capture.content import digest, fingerprint
+from dataviz.capture.adapters.base import Adapter, Shard, in_memory_shard
+from dataviz.capture.content import fingerprint
 from dataviz.capture.journal import NO_ORIGINS, Journal, Origins
 from dataviz.trace.writer import PassId
 
@@ -24,9 +24,7 @@ class IndexedAdapter(Adapter):
         # Ranks may each hold a part of the data, and then equal indices are not equal examples.
         prints = [fingerprint(part) for part in parts]
         sizes = [len(part) if hasattr(part, "__len__") else None for part in parts]
-        self._shards = [
-            Shard(token=f"{digest(pair):x}", name=None, rows=pair[1]) for pair in zip(prints, sizes, strict=True)
-        ]
+        self._shards = list(map(in_memory_shard, prints, sizes))
         self._settings: dict[str, Any] = {"origins": "index", "positions": "local" if None in prints else "global"}
 
     def catalog(self, dataset: Any) -> list[list[Shard]]:
@@ -49,12 +47,10 @@ class IndexedAdapter(Adapter):
         self.only_shard = None if self._resolver else self._numbers[0]
 
     def identifies(self, index: Any, batched: bool) -> bool:
-        return self.origins(index, batched) != NO_ORIGINS  # a sampler may give keys that are no numbers
+        return _as_rows(index, batched) is not None
 
     def origins(self, index: Any, batched: bool) -> Origins:
-        try:
-            index = _as_rows(index, batched)
-        except TypeError:
+        if (index := _as_rows(index, batched)) is None:
             return NO_ORIGINS
         if self._resolver is None:
             return self._numbers[0], index
@@ -62,11 +58,15 @@ class IndexedAdapter(Adapter):
         return [self._numbers[source] for source in sources.tolist()], rows.tolist()
 
 
-def _as_rows(index: Any, batched: bool) -> list[int]:
-    if hasattr(index, "tolist"):
-        index = index.tolist()
-    # A list, with no batching by the loader, is a batch that the dataset reads at once.
-    return list(map(operator.index, index if batched or isinstance(index, list) else [index]))
+def _as_rows(index: Any, batched: bool) -> list[int] | None:
+    """None if the sampler gives keys that are no numbers."""
+    try:
+        if hasattr(index, "tolist"):
+            index = index.tolist()
+        # A list, with no batching by the loader, is a batch that the dataset reads at once.
+        return list(map(operator.index, index if batched or isinstance(index, list) else [index]))
+    except TypeError:
+        return None
 
 
 def _children(dataset: Any) -> list[Any]:

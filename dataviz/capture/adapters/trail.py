@@ -59,9 +59,9 @@ class Trail:
     def discard(self, stage: Stage, origins: Sequence[int], aliases: Sequence[Any] = ()) -> None:
         """`aliases` are the values of the key's field in these rows, which a later stage might have changed."""
         if origins and self.pass_id:
-            self._safely(self.journal.discard, self.pass_id, stage, len(origins), unpack(origins))
+            shards, rows = unpack(origins)
+            self._safely(self.journal.discard, self.pass_id, stage, len(origins), (shards, rows))
             if len(aliases) == len(origins) and all(isinstance(alias, int | str) for alias in aliases):
-                shards, rows = unpack(origins)
                 columns = {"shards": shards, "rows": rows, "ids": [tag(as_id(alias)) for alias in aliases]}
                 self._safely(self.journal.examples, Kind.ALIASED, self.pass_id, 0, len(rows), **columns)
 
